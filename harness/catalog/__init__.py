@@ -1,0 +1,1 @@
+"""Loads and validates problems, shapes and submissions. Imports no torch."""

@@ -1,0 +1,109 @@
+"""Turns suites and `key: value; key: value` lines into checked cases."""
+
+from dataclasses import dataclass
+
+from harness.catalog.problems import Problem
+from harness.catalog.shapes import Model, Shapes
+from harness.catalog.values import Field, parse_integer
+from harness.catalog.yamlfile import Node
+from harness.errors import InputError, unknown
+from harness.report import Spec
+
+MAX_LINE_LENGTH = 4096
+MAX_CASES = 1000
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    spec: Spec
+    model: str | None
+    line: str
+    place: str
+
+    @property
+    def world_size(self) -> int:
+        return int(self.spec["world_size"])
+
+
+@dataclass(frozen=True)
+class CaseBook:
+    """The cases that one problem can be run on."""
+
+    problem: Problem
+    shapes: Shapes
+    world_size: int | None = None
+
+    @property
+    def suites(self) -> dict[str, Node]:
+        return self.problem.own_suites | self.shapes.suites.get(self.problem.name.lower(), {})
+
+    def suite(self, name: str) -> list[Case]:
+        listing = self.suites.get(name.strip().lower())
+        if listing is None:
+            raise InputError(f"{self.problem.name}: {unknown('suite', name, self.suites)}")
+        cases: list[Case] = []
+        for item in listing.items():
+            fields = item.fields() if item.is_mapping else split_line(item.text(), item.place)
+            cases += self._expand(fields, item.place)
+            if len(cases) > MAX_CASES:
+                listing.fail(f"suite {name} has more than the limit of {MAX_CASES} cases")
+        if not cases:
+            listing.fail(f"suite {name} has no cases")
+        return cases
+
+    def parse(self, line: str, place: str = "--case") -> list[Case]:
+        return self._expand(split_line(line, place), place)
+
+    def _expand(self, fields: dict[str, Field], place: str) -> list[Case]:
+        own = {key: value for key, value in fields.items() if key not in ("model", "family")}
+        if "model" in fields and "family" in fields:
+            raise InputError(f"{place}: give a model or a family, not both")
+        if "family" in fields:
+            return [self._case(own, model, place) for model in self.shapes.family(fields["family"])]
+        return [self._case(own, self.shapes.model(fields["model"]) if "model" in fields else None, place)]
+
+    def _case(self, fields: dict[str, Field], model: Model | None, place: str) -> Case:
+        keys = self.problem.case_keys
+        for name, field in fields.items():
+            if name not in keys:
+                raise InputError(f"{field.place}: {unknown('key', name, (*keys, 'model'))}")
+        fields = (model.fields if model else {}) | fields
+        if self.world_size is not None:
+            fields["world_size"] = Field(str(self.world_size), "--world-size")
+        if missing := [name for name, key in keys.items() if name not in fields and key.default is None]:
+            raise InputError(f"{place}: missing {', '.join(missing)}")
+        spec: Spec = {name: key.default for name, key in keys.items() if key.default is not None}
+        spec |= {name: keys[name].parse(field) for name, field in fields.items() if name in keys}
+        spec = {name: spec[name] for name in keys}
+        candidates = [model] if model else []
+        model = next((m for m in (*candidates, *self.shapes.models.values()) if self._describes(m, spec)), None)
+        stated = {name: value for name, value in spec.items() if value != keys[name].default}
+        line = "; ".join(f"{name}: {value}" for name, value in stated.items())
+        return Case(self._name(stated, model), spec, model.name if model else None, line, place)
+
+    def _describes(self, model: Model, spec: Spec) -> bool:
+        required = self.shapes.families[model.family].required
+        return all(key in spec and spec[key] == parse_integer(model.fields[key].text) for key in required)
+
+    def _name(self, stated: Spec, model: Model | None) -> str:
+        words = [model.name] if model else []
+        for name, value in stated.items():
+            key = self.problem.case_keys[name]
+            if name != "seed" and not (model and name in model.fields):
+                words.append(str(value) if key.choices else f"{key.symbol or name}={value}")
+        return " ".join(words) or "default"
+
+
+def split_line(line: str, place: str) -> dict[str, Field]:
+    if len(line) > MAX_LINE_LENGTH:
+        raise InputError(f"{place}: longer than the limit of {MAX_LINE_LENGTH} characters")
+    fields = {}
+    for part in filter(str.strip, line.lstrip("\ufeff").split(";")):
+        key, colon, value = (piece.strip() for piece in part.partition(":"))
+        if not (key and colon and value):
+            raise InputError(f"{place}: expected `key: value` between semicolons, not {part.strip()[:60]!r}")
+        if key.lower() in fields:
+            raise InputError(f"{place}: {key!r} is given twice")
+        fields[key.lower()] = Field(value, place)
+    return fields

@@ -1,0 +1,15 @@
+"""Where the shipped problems, shapes and kernels are, in a checkout and in an installed wheel."""
+
+import os
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent.parent
+ROOT = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.parent
+PROBLEMS = ROOT / "problems"
+SUBMISSIONS = ROOT / "submissions"
+SHAPES = ROOT / "shapes.yaml"
+
+
+def exists(path: Path) -> bool:
+    """Unlike `Path.exists`, also an answer for a name that is too long or may not be looked at."""
+    return os.access(path, os.F_OK) if "\0" not in str(path) else False

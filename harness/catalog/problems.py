@@ -1,0 +1,139 @@
+"""A problem is a folder; this reads its `task.yml`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.catalog import paths
+from harness.catalog.values import TYPES, CaseKey, Field
+from harness.catalog.yamlfile import Node, load_yaml
+from harness.errors import InputError, unknown
+
+DEFAULT_PROBLEM = "all2all"
+MAX_WORLD_SIZE = 8
+COMMON_KEYS = (
+    CaseKey("world_size", minimum=1, maximum=MAX_WORLD_SIZE, default=MAX_WORLD_SIZE, symbol="W"),
+    CaseKey("seed", minimum=0, default=0),
+    CaseKey("burst", minimum=0, maximum=64, default=0),
+)
+_SUBMISSION_SOURCE = "@SUBMISSION@"
+_TIMEOUTS = {
+    "test_timeout": 180,
+    "benchmark_timeout": 180,
+    "ranked_timeout": 180,
+    "import_timeout": 60,
+    "build_timeout": 900,
+}
+_GPU_MODE_KEYS = (
+    *("files", "lang", "config", "description", "templates", "libraries"),
+    *("tests", "benchmarks", "ranking_by", "multi_gpu", "gpus", "seed"),
+)
+_OUR_KEYS = ("version", "aliases", "summary", "case_keys", "gating_suites")
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    folder: Path
+    version: int
+    aliases: tuple[str, ...]
+    summary: str
+    description: str
+    files: dict[str, Path]
+    templates: dict[str, Path]
+    case_keys: dict[str, CaseKey]
+    own_suites: dict[str, Node]
+    gating_suites: tuple[str, ...]
+    test_timeout: float
+    benchmark_timeout: float
+    ranked_timeout: float
+    import_timeout: float
+    build_timeout: float
+
+    @property
+    def argument(self) -> str:
+        """What to pass to `--problem`."""
+        return self.name if self.folder.parent == paths.PROBLEMS else str(self.folder)
+
+
+def shipped_problems() -> list[Problem]:
+    return [load_problem(task.parent) for task in sorted(paths.PROBLEMS.glob("*/task.yml"))]
+
+
+def find_problem(name: str) -> Problem:
+    """A shipped problem by its name or alias in any letter case, or a folder of the user's."""
+    shipped = shipped_problems()
+    for problem in shipped:
+        if name.strip().lower() in (problem.name, *problem.aliases):
+            return problem
+    if name and paths.exists(Path(name) / "task.yml"):
+        return load_problem(Path(name).resolve())
+    raise InputError(unknown("problem", name, (problem.name for problem in shipped)))
+
+
+def load_problem(folder: Path) -> Problem:
+    known = (*_GPU_MODE_KEYS, *_OUR_KEYS, *_TIMEOUTS)
+    task = load_yaml(folder / "task.yml").mapping(known, required=("files", "case_keys"))
+    if not (folder / "judge.py").is_file():
+        raise InputError(f"{folder}: a problem needs a judge.py")
+
+    def words(key: str, default: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(item.text().lower() for item in task[key].items()) if key in task else default
+
+    own_keys = [_case_key(name, node) for name, node in task["case_keys"].mapping().items()]
+    templates = task["templates"].mapping() if "templates" in task else {}
+    return Problem(
+        name=folder.name,
+        folder=folder,
+        version=task["version"].integer(1) if "version" in task else 1,
+        aliases=words("aliases", ()),
+        summary=task["summary"].text() if "summary" in task else "",
+        description=task["description"].text() if "description" in task else "",
+        files=_staged_files(folder, task["files"]),
+        templates={language: _existing(folder, node) for language, node in templates.items()},
+        case_keys={key.name: key for key in (*own_keys, *COMMON_KEYS)},
+        own_suites={name: task[name] for name in ("tests", "benchmarks") if name in task},
+        gating_suites=words("gating_suites", ("tests",)),
+        **{key: task[key].integer(1) if key in task else seconds for key, seconds in _TIMEOUTS.items()},
+    )
+
+
+def _staged_files(folder: Path, listing: Node) -> dict[str, Path]:
+    files = {}
+    for item in listing.items():
+        entry = item.mapping(("name", "source"), required=("name", "source"))
+        name = entry["name"].text()
+        if entry["source"].text() == _SUBMISSION_SOURCE:
+            continue
+        if Path(name).name != name or name in ("", ".."):
+            item.fail(f"{name!r} must be a plain file name")
+        files[name] = _existing(folder, entry["source"])
+        if files[name] == (folder / "judge.py").resolve():
+            item.fail("judge.py is never staged for ranks")
+    if "task.py" not in files:
+        listing.fail("files must include task.py")
+    return files
+
+
+def _existing(folder: Path, source: Node) -> Path:
+    if not paths.exists(folder / source.text()):
+        source.fail(f"{source.text()} does not exist")
+    return (folder / source.text()).resolve()
+
+
+def _case_key(name: str, node: Node) -> CaseKey:
+    rules = node.mapping(("type", "min", "max", "choices", "default", "symbol"))
+    choices = tuple(item.text() for item in rules["choices"].items()) if "choices" in rules else ()
+    kind = rules["type"].text().lower() if "type" in rules else "text" if choices else "integer"
+    if kind not in TYPES:
+        node.fail(unknown("type", kind, TYPES))
+    key = CaseKey(
+        name,
+        kind,
+        minimum=rules["min"].integer() if "min" in rules else None,
+        maximum=rules["max"].integer() if "max" in rules else None,
+        choices=choices,
+        symbol=rules["symbol"].text() if "symbol" in rules else None,
+    )
+    if "default" in rules:
+        return replace(key, default=key.parse(Field(rules["default"].text(), rules["default"].place)))
+    return key

@@ -1,0 +1,69 @@
+"""The keys of a case, and how typed text becomes their values."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from harness.errors import InputError, unknown
+
+Value = int | float | bool | str
+TYPES = ("integer", "number", "flag", "text")
+_FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Field:
+    """A value as it was typed, and where."""
+
+    text: str
+    place: str
+
+
+@dataclass(frozen=True)
+class CaseKey:
+    name: str
+    type: str = "integer"
+    minimum: int | None = None
+    maximum: int | None = None
+    choices: tuple[str, ...] = ()
+    default: Value | None = None
+    symbol: str | None = None
+
+    def parse(self, field: Field) -> Value:
+        text = field.text.strip()
+        if self.type == "text":
+            return self._choose(text, field.place)
+        if self.type == "flag":
+            if text.lower() not in _FLAGS:
+                raise InputError(f"{field.place}: {self.name} must be true or false, not {text[:40]!r}")
+            return _FLAGS[text.lower()]
+        number = parse_integer(text) if self.type == "integer" else _parse_number(text)
+        if number is None:
+            kind = "a whole number" if self.type == "integer" else "a number"
+            raise InputError(f"{field.place}: {self.name} must be {kind}, not {text[:40]!r}")
+        if self.minimum is not None and number < self.minimum:
+            raise InputError(f"{field.place}: {self.name} must be at least {self.minimum}, not {number}")
+        if self.maximum is not None and number > self.maximum:
+            raise InputError(f"{field.place}: {self.name} must be at most {self.maximum}, not {number}")
+        return number
+
+    def _choose(self, text: str, place: str) -> str:
+        if not self.choices:
+            return text
+        for choice in self.choices:
+            if choice.lower() == text.lower():
+                return choice
+        raise InputError(f"{place}: {unknown(self.name, text, self.choices)}")
+
+
+def parse_integer(text: str) -> int | None:
+    """Decimal only: YAML would read 010 as eight."""
+    return int(text) if re.fullmatch(r"[+-]?[0-9](_?[0-9]){0,99}", text) else None
+
+
+def _parse_number(text: str) -> float | None:
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None

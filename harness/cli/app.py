@@ -1,0 +1,64 @@
+"""The command line: `python eval.py` in a checkout, `moe-arena` once installed."""
+
+import contextlib
+import io
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import typer
+
+from harness.cli import authoring
+from harness.cli.running import run_command
+from harness.cli.text import harmless
+from harness.errors import InputError
+from harness.report import Mode
+
+BAD_INPUT, FAULT = 2, 3
+
+app = typer.Typer(
+    help="Check, time and rank multi-GPU communication kernels.",
+    epilog="Exit codes: 0 pass, 1 the submission failed, 2 bad usage or input, 3 a fault of the harness or machine.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("test", help="Check a submission on the problem's gating suites.")(run_command(Mode.TEST))
+app.command("benchmark", help="Check and time a submission.")(run_command(Mode.BENCHMARK))
+app.command("leaderboard", help="The ranked run: the tests, then the benchmarks over several launches.")(
+    run_command(Mode.LEADERBOARD)
+)
+app.command("compare", help="Time several submissions in one run, interleaved, and print their ratios.")(
+    run_command(Mode.BENCHMARK, comparing=True)
+)
+app.command("list")(authoring.list_everything)
+app.command("new")(authoring.new)
+app.command("pack")(authoring.pack)
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    code = _run()
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    # Everything is closed by now, and unloading torch would take longer than a small test.
+    os._exit(code)
+
+
+def _run() -> int:
+    try:
+        app()
+    except SystemExit as ending:
+        return ending.code if isinstance(ending.code, int) else int(bool(ending.code))
+    except InputError as error:
+        print(f"error: {harmless(str(error))}", file=sys.stderr, flush=True)
+        return BAD_INPUT
+    except (OSError, ImportError) as error:
+        print(f"fault: {harmless(str(error))}", file=sys.stderr, flush=True)
+        return FAULT
+    return 0

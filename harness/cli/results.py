@@ -1,0 +1,98 @@
+"""Renders reports for a terminal."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from harness.cli.text import duration, harmless, one_line, ratio, three_digits
+from harness.judge.statistics import geometric_mean
+from harness.report import CaseReport, Report, Verdict
+
+_STYLES = {Verdict.PASS: "green", Verdict.UNSUPPORTED: "yellow", Verdict.FAULT: "yellow"}
+
+
+def show_report(console: Console, report: Report) -> None:
+    console.print()
+    if _timed(report):
+        console.print(_timing_table(report))
+    elif report.cases:
+        console.print(_check_table(report))
+    show_verdict(console, report)
+
+
+def show_comparison(console: Console, reports: list[Report]) -> None:
+    for report in reports:
+        console.print(f"\n{one_line(report.submission.name)}", style="bold", end="")
+        show_report(console, report)
+    scored = [report for report in reports if report.score_ns]
+    if len(scored) < 2:
+        return
+    first, *others = scored
+    console.print(f"\nTime relative to {one_line(first.submission.name)}", style="bold")
+    table = new_table("case", *(one_line(report.submission.name) for report in scored))
+    for position, case in enumerate(first.cases):
+        ratios = (ratio(other.cases[position].time_ns, case.time_ns) for other in others)
+        table.add_row(one_line(case.name), duration(case.time_ns), *ratios)
+    ratios = (ratio(other.score_ns, first.score_ns) for other in others)
+    table.add_row("geometric mean", duration(first.score_ns), *ratios, style="bold")
+    console.print(table)
+
+
+def show_verdict(console: Console, report: Report) -> None:
+    if report.detail:
+        console.print(harmless(report.detail).rstrip() + "\n", soft_wrap=True)
+    headline = Text.assemble((report.verdict.value.upper(), f"bold {_style(report.verdict)}"), " ")
+    console.print(headline + one_line(report.message), soft_wrap=True)
+    if report.score_ns and report.score_interval_ns:
+        low, high = map(duration, report.score_interval_ns)
+        empty = duration(report.empty_call_ns)
+        console.print(f"score {duration(report.score_ns)} ({low} to {high}); an empty call takes {empty}")
+    if report.reproduce:
+        console.print(f"reproduce: {one_line(report.reproduce)}", soft_wrap=True)
+
+
+def new_table(first: str, *figures: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    table.add_column(first, overflow="fold")
+    for header in figures:
+        table.add_column(header, justify="right", overflow="fold")
+    return table
+
+
+def _check_table(report: Report) -> Table:
+    table = new_table("case", "rounds", "verdict")
+    for case in report.cases:
+        table.add_row(one_line(case.name), str(case.checked_rounds), Text(case.verdict.value, _style(case.verdict)))
+    return table
+
+
+def _timing_table(report: Report) -> Table:
+    cases = _timed(report)
+    phases = list(cases[0].phases_ns) if len(cases[0].phases_ns) > 1 else []
+    table = new_table("case", *phases, "time", "spread", "GB/s", "limit", "÷ limit")
+    for case in cases:
+        assert case.time_ns is not None
+        table.add_row(
+            one_line(case.name),
+            *(duration(case.phases_ns.get(phase)) for phase in phases),
+            duration(case.time_ns),
+            f"±{(case.spread_ns or 0) / case.time_ns:.1%}",
+            three_digits(case.payload_bytes / case.time_ns) if case.payload_bytes else "–",
+            duration(case.limit_ns),
+            ratio(case.time_ns, case.limit_ns),
+        )
+    if report.score_ns:
+        limits = [case.limit_ns for case in cases if case.limit_ns]
+        limit = geometric_mean(limits) if len(limits) == len(cases) else None
+        figures = duration(report.score_ns), "", "", duration(limit), ratio(report.score_ns, limit)
+        table.add_row("geometric mean", *[""] * len(phases), *figures, style="bold")
+    return table
+
+
+def _timed(report: Report) -> list[CaseReport]:
+    return [case for case in report.cases if case.time_ns]
+
+
+def _style(verdict: Verdict) -> str:
+    return _STYLES.get(verdict, "red")

@@ -1,0 +1,60 @@
+"""What the judge and a rank each need of a device."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from harness.report import Hardware
+
+
+@dataclass(frozen=True)
+class Rates:
+    """A GPU's raw rates per second. With a switch, `link_bytes` is for all of a GPU's peers together."""
+
+    link_bytes: float
+    switched: bool
+    memory_bytes: float
+    flops: float
+
+
+class Machine(ABC):
+    name: str
+
+    @abstractmethod
+    def describe(self, world_size: int) -> Hardware: ...
+
+    @abstractmethod
+    def rates(self, world_size: int) -> Rates | None:
+        """None where limits are measured instead, or the hardware is unknown."""
+
+    @abstractmethod
+    def memory_for_ranks(self, world_size: int) -> int | None:
+        """Bytes that all ranks may use together; None where they use the host's memory."""
+
+
+class RankDevice(ABC):
+    torch_device: torch.device
+    backend: str
+    bound_device: torch.device | None = None
+
+    def stage(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.torch_device)
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Waits for the whole device, not for one stream."""
+
+    @abstractmethod
+    def flush_caches(self) -> None: ...
+
+    @abstractmethod
+    def reset_peak_memory(self) -> None: ...
+
+    @abstractmethod
+    def peak_memory(self) -> int:
+        """Bytes since the last reset, above what was in use then."""
+
+    @abstractmethod
+    def release_memory(self) -> None: ...

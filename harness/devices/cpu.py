@@ -1,0 +1,64 @@
+"""Ranks as processes, with gloo for collectives."""
+
+import contextlib
+import ctypes
+import platform
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from harness.devices import host
+from harness.devices.base import Machine, RankDevice
+from harness.report import Hardware
+
+_CACHE_LINE = 64
+_MAX_SWEEP_BYTES = 96 << 20
+
+
+class CpuMachine(Machine):
+    name = "cpu"
+
+    def describe(self, world_size: int) -> Hardware:
+        return Hardware(
+            key=f"CPUx{world_size}",
+            device=self.name,
+            processor=host.processor(),
+            cores=host.cores(),
+            driver=f"Linux {platform.release()}",
+            libraries=host.library_versions(),
+        )
+
+    def rates(self, world_size: int) -> None:
+        return None
+
+    def memory_for_ranks(self, world_size: int) -> None:
+        return None
+
+
+class CpuRank(RankDevice):
+    torch_device = torch.device("cpu")
+    backend = "gloo"
+
+    def __init__(self, world_size: int) -> None:
+        # Together the ranks read twice the caches' size. Reading leaves no dirty line for the timed call to evict.
+        self._sweep = np.ones(min(2 * host.cache_bytes() // world_size, _MAX_SWEEP_BYTES), np.uint8)[::_CACHE_LINE]
+        self._resident_at_reset = 0
+
+    def synchronize(self) -> None:
+        pass
+
+    def flush_caches(self) -> None:
+        self._sweep.max()
+
+    def reset_peak_memory(self) -> None:
+        with contextlib.suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
+        self._resident_at_reset = host.kilobyte_field("/proc/self/status", "VmRSS")
+
+    def peak_memory(self) -> int:
+        return max(0, host.kilobyte_field("/proc/self/status", "VmHWM") - self._resident_at_reset)
+
+    def release_memory(self) -> None:
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)

@@ -1,0 +1,1 @@
+"""The trusted side: rounds, checks, statistics. It never loads a submission."""

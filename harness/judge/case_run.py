@@ -1,0 +1,133 @@
+"""The life of one case in one launch: set-up, rounds, teardown. All entries play each round in turn."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from harness.catalog.cases import Case
+from harness.errors import RunFailure
+from harness.judge import seeds, statistics
+from harness.judge.contract import Round, Rules
+from harness.judge.entry import Entry
+from harness.judge.limit import Control
+from harness.judge.measurements import Sample
+from harness.judge.team import Timing
+from harness.report import CaseReport, Mode
+
+VARIED_ROUNDS = 2
+WARM_UP_ROUNDS = 2
+_OUTPUT_ALLOWANCE_BYTES = 64 << 20
+_SHORTEST_WAIT_SECONDS = 10
+_WAIT_PER_WARM_ROUND = 50
+
+
+@dataclass
+class CaseRun:
+    case: Case
+    rules: Rules
+    results: dict[Entry, CaseReport]
+    mode: Mode
+    seed: int
+    seconds: float
+    progress: Callable[[str, float], None]
+
+    def __post_init__(self) -> None:
+        self._judge = self.rules.Judge(self.case.spec, seeds.stream(self.seed, self.case.spec, "constants"))
+        self._turn = 0
+
+    def check(self) -> None:
+        """The case's own sizes, then others."""
+        self._set_up()
+        for index in range(1 + VARIED_ROUNDS):
+            self.progress("checking", index / (1 + VARIED_ROUNDS))
+            self._play(self._draw("test", index, vary_sizes=index > 0))
+        self._burst()
+        self._tear_down()
+
+    def measure(self, control: Control, target_seconds: float) -> dict[Entry, list[Sample]]:
+        self._set_up()
+        count = self._warm_up(target_seconds)
+        samples: dict[Entry, list[Sample]] = {entry: [] for entry in self.results}
+        for index in range(count):
+            if not self._running():
+                break
+            self.progress(f"sample {index + 1} of {count}", index / count)
+            round_ = self._draw("sample", index)
+            timings = self._play(round_)
+            limit_ns = control.limit_ns(round_.work)
+            for entry, phases in timings.items():
+                samples[entry].append(Sample(phases, limit_ns, round_.work.copy_bytes if round_.work else None))
+        self._burst()
+        self._tear_down()
+        return {entry: samples[entry] for entry in self._running()}
+
+    def _warm_up(self, target_seconds: float) -> int:
+        """Returns how many samples to take."""
+        self.progress("warming up", 0)
+        for index in range(WARM_UP_ROUNDS):
+            began = time.monotonic()
+            timings = self._play(self._draw("warm-up", index))
+        round_seconds = time.monotonic() - began
+        affordable = float("inf")
+        for entry, phases in timings.items():
+            own_seconds = sum(timing.outer_ns for timing in phases.values()) / 1e9
+            entry.team.longest_wait = max(_SHORTEST_WAIT_SECONDS, _WAIT_PER_WARM_ROUND * own_seconds)
+            affordable = min(affordable, entry.team.budget.left / own_seconds / 2)
+        return statistics.sample_count(round_seconds, target_seconds * len(timings), affordable)
+
+    def _set_up(self) -> None:
+        spec, constants = self.case.spec, self._judge.constants
+        max_output_bytes = self.rules.memory_needed(spec) + _OUTPUT_ALLOWANCE_BYTES
+        self._each(lambda entry: entry.team.set_up(spec, constants, self.seconds, max_output_bytes))
+
+    def _play(self, round_: Round) -> dict[Entry, dict[str, Timing]]:
+        timings = {}
+
+        def play(entry: Entry) -> None:
+            timings[entry] = entry.team.play(round_)
+            self.results[entry].checked_rounds += 1
+
+        self._each(play)
+        return timings
+
+    def _burst(self) -> None:
+        count = int(self.case.spec["burst"])
+        if not count or not self._running():
+            return
+        self.progress("burst", 1)
+        rounds = [self._draw("burst", index, vary_sizes=True) for index in range(count)]
+
+        def play(entry: Entry) -> None:
+            entry.team.longest_wait = float("inf")
+            try:
+                entry.team.play_burst(rounds)
+            except RunFailure as failure:
+                failure.message += " (in a burst of calls with no barrier between them)"
+                raise
+            self.results[entry].checked_rounds += count
+
+        self._each(play)
+
+    def _tear_down(self) -> None:
+        def tear_down(entry: Entry) -> None:
+            self.results[entry].peak_memory_bytes = entry.team.tear_down()
+            entry.collect_output()
+
+        self._each(tear_down)
+
+    def _draw(self, purpose: str, index: int, vary_sizes: bool = False) -> Round:
+        return self._judge.round(seeds.stream(self.seed, self.case.spec, purpose, index), vary_sizes)
+
+    def _running(self) -> list[Entry]:
+        return [entry for entry in self.results if entry.is_running]
+
+    def _each(self, action: Callable[[Entry], None]) -> None:
+        """Entries take turns at going first. One that fails drops out, and the others go on."""
+        entries = self._running()
+        self._turn += 1
+        first = self._turn % max(1, len(entries))
+        for entry in entries[first:] + entries[:first]:
+            try:
+                action(entry)
+            except RunFailure as failure:
+                entry.fail(failure, self.case, self.results[entry], self.mode, self.seed)

@@ -1,0 +1,92 @@
+"""What a problem's `judge.py` is written against. See docs/problems.md."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from harness.errors import RunFailure
+from harness.ranks.trees import Foreign, Tree
+from harness.report import Spec, Verdict
+
+__all__ = ["Judge", "Phase", "Round", "Rules", "Tree", "Work", "Wrong", "each_rank", "expect_tensor"]
+
+Result = TypeVar("Result")
+_POOL = ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0))))
+
+
+class Wrong(RunFailure):
+    """Raised by a check. The harness adds the case and the rank."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Verdict.WRONG, message)
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One timed call: each rank's inputs, and `check(rank, outputs)`."""
+
+    name: str
+    inputs: Sequence[Tree]
+    check: Callable[[int, Tree], None]
+
+
+@dataclass(frozen=True)
+class Work:
+    """What no kernel can avoid in a round. The limit follows from it."""
+
+    copy_bytes: int  # over all ranks: written once and read once
+    link_bytes: NDArray[np.int64]  # [i, j]: what rank i must send to rank j
+    flops: int = 0  # on the busiest rank
+
+
+@dataclass(frozen=True)
+class Round:
+    phases: Sequence[Phase]
+    work: Work | None = None
+
+
+class Judge(Protocol):
+    """One case. `constants` holds a tree for each rank, which its driver gets once."""
+
+    constants: Sequence[Tree]
+
+    def round(self, rng: np.random.Generator, vary_sizes: bool) -> Round:
+        """Values follow `rng`. Sizes follow the case's public seed, unless they are to vary."""
+
+
+class Rules(Protocol):
+    """A `judge.py` module."""
+
+    Judge: Callable[[Spec, np.random.Generator], Judge]
+
+    def validate(self, spec: Spec) -> None:
+        """Raises ValueError, saying why, for an impossible case."""
+
+    def memory_needed(self, spec: Spec) -> int:
+        """Bytes for one round on all ranks together, with a straightforward kernel."""
+
+
+def each_rank(function: Callable[[int], Result], world_size: int) -> list[Result]:
+    """Runs `function(rank)` on all cores. Of several errors, the lowest rank's is raised."""
+    futures = [_POOL.submit(function, rank) for rank in range(world_size)]
+    for future in futures:
+        future.exception()
+    return [future.result() for future in futures]
+
+
+def expect_tensor(value: Tree, shape: Sequence[int], dtype: torch.dtype, name: str = "the result") -> Tensor:
+    if not isinstance(value, Tensor):
+        kind = value.type_name if isinstance(value, Foreign) else "None" if value is None else type(value).__name__
+        raise Wrong(f"{name} is {kind if kind != 'list' else 'a list or tuple'}, not a tensor")
+    if tuple(value.shape) != tuple(shape):
+        raise Wrong(f"{name} has shape {tuple(value.shape)}, expected {tuple(shape)}")
+    if value.dtype != dtype:
+        raise Wrong(f"{name} has dtype {value.dtype}, expected {dtype}")
+    return value

@@ -1,0 +1,42 @@
+"""Copies bytes and nothing else, in each of the fastest ways that we know."""
+
+import contextlib
+import ctypes
+import functools
+import mmap
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness import kit
+
+HUGE_PAGE = 2 << 20
+buffers: list[NDArray[np.uint8]] = []
+
+
+@functools.cache
+def copy_functions() -> dict[str, Callable[..., object]]:
+    try:
+        stream_copy = kit.build("stream_copy.cpp", flags=["-march=native"]).stream_copy
+    except (kit.Unsupported, kit.BuildError):
+        return {"memcpy": ctypes.memmove, "stream": ctypes.memmove}
+    stream_copy.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
+    return {"memcpy": ctypes.memmove, "stream": stream_copy}
+
+
+def huge_page_buffer(nbytes: int) -> NDArray[np.uint8]:
+    memory = mmap.mmap(-1, nbytes + 2 * HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    whole = np.frombuffer(memory, np.uint8)
+    aligned = whole[-whole.ctypes.data % HUGE_PAGE :][:nbytes]
+    aligned.fill(1)
+    return aligned
+
+
+def prepare_copy(method: str, nbytes: int) -> Callable[[], object]:
+    if not buffers or len(buffers[0]) < nbytes + 64:
+        buffers[:] = [huge_page_buffer(nbytes * 9 // 8 + 64) for _ in range(2)]
+    target, source = (buffer.ctypes.data for buffer in buffers)
+    return functools.partial(copy_functions()[method], target, source, nbytes)

@@ -1,0 +1,65 @@
+"""What a round's unavoidable work costs: measured on the CPU, computed from raw rates on GPUs."""
+
+import statistics
+from pathlib import Path
+
+from harness.devices import Machine
+from harness.devices.base import Rates
+
+from harness.judge.contract import Phase, Round, Work
+from harness.judge.team import Team
+from harness.ranks.budget import Budget
+from harness.ranks.launch import Launcher
+
+_CONTROL = Path(__file__).parent / "control"
+_COPY_METHODS = ("memcpy", "stream")
+_TRIALS = 3
+_SECONDS = 900
+
+
+def computed_limit_ns(work: Work, rates: Rates) -> float:
+    """The busiest link, or memory, or arithmetic, whichever takes longest."""
+    links = work.link_bytes
+    busiest = max(links.sum(0).max(), links.sum(1).max()) if rates.switched else links.max()
+    memory_traffic = 2 * work.copy_bytes / len(links)
+    return float(1e9 * max(busiest / rates.link_bytes, memory_traffic / rates.memory_bytes, work.flops / rates.flops))
+
+
+class Control:
+    """As many ranks as the submission has, free of it, under the same release, finish and flush."""
+
+    def __init__(self, launcher: Launcher, machine: Machine) -> None:
+        files = {path.name: path.read_text() for path in _CONTROL.iterdir() if path.is_file()}
+        self._team = Team(launcher, files, machine.name)
+        self._machine = machine
+        self._method: str | None = None
+
+    def begin_case(self, world_size: int) -> None:
+        self._method = None
+        if self._team.world_size != world_size:
+            self._team.launch(world_size, _SECONDS, _SECONDS)
+            self._team.set_up({}, [None] * world_size, _SECONDS, 1 << 20)
+
+    def empty_call_ns(self) -> int:
+        return self._time("empty", 0)
+
+    def limit_ns(self, work: Work | None) -> float | None:
+        if work is None or not (work.copy_bytes or work.flops):
+            return None
+        if self._machine.name != "cpu":
+            rates = self._machine.rates(len(work.link_bytes))
+            return computed_limit_ns(work, rates) if rates else None
+        if self._method is None:
+            trials = {method: [self._time(method, work.copy_bytes) for _ in range(_TRIALS)] for method in _COPY_METHODS}
+            self._method = min(trials, key=lambda method: statistics.median(trials[method]))
+        return self._time(self._method, work.copy_bytes)
+
+    def close(self) -> None:
+        self._team.close()
+
+    def _time(self, method: str, nbytes: int) -> int:
+        """The bytes are shared evenly, which is faster than any real routing."""
+        world_size = self._team.group.world_size
+        phase = Phase(method, [{"nbytes": nbytes // world_size}] * world_size, lambda rank, outputs: None)
+        self._team.budget = Budget("the control", _SECONDS)
+        return self._team.play(Round([phase]))[method].inner_ns

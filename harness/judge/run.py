@@ -1,0 +1,132 @@
+"""A whole run: the tests, then the benchmarks over one or more launches, then the verdicts."""
+
+import contextlib
+import statistics
+import traceback
+
+import torch
+
+from harness.catalog.cases import Case
+from harness.devices import find_machine
+from harness.errors import RunFailure
+from harness.judge import seeds
+from harness.judge.case_run import CaseRun
+from harness.judge.entry import Entry
+from harness.judge.limit import Control
+from harness.judge.measurements import Measurements, write_score
+from harness.judge.observer import Observer
+from harness.judge.request import Plan
+from harness.judge.rules import load_rules, refuse_impossible
+from harness.ranks.launch import Launcher
+from harness.report import CaseReport, Mode, Report, Verdict
+
+SAMPLING_SECONDS = {Mode.BENCHMARK: 2.5, Mode.LEADERBOARD: 1.2}
+_EMPTY_CALLS = 15
+
+
+class Run:
+    def __init__(self, plan: Plan, launchers: list[Launcher], control: Launcher | None, observer: Observer) -> None:
+        request, cases = plan.request, plan.tests + plan.benchmarks
+        machine = find_machine(request.device)
+        self._rules = load_rules(plan.problem)
+        refuse_impossible(cases, self._rules, machine, len(plan.submissions))
+        self._plan = plan
+        self._observer = observer
+        self._seed = seeds.fresh_seed(request.mode) if request.seed is None else request.seed
+        hardware = machine.describe(max(case.world_size for case in plan.benchmarks or cases))
+        self._entries = [
+            Entry(submission, plan, hardware, self._seed, launcher, observer)
+            for submission, launcher in zip(plan.submissions, launchers, strict=True)
+        ]
+        self._control = Control(control, machine) if control else None
+        self._steps_done = 0
+
+    def execute(self) -> list[Report]:
+        plan, reports = self._plan, [entry.report for entry in self._entries]
+        self._observer.started(reports, len(plan.tests) + len(plan.benchmarks) * plan.launches)
+        with contextlib.ExitStack() as stack:
+            # Idle OpenMP threads spin for a while, and would take cores from a timed call.
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+            for entry in self._entries:
+                stack.callback(entry.team.close)
+                stack.callback(entry.collect_output)
+            try:
+                self._test()
+                if self._control:
+                    self._benchmark(stack.enter_context(contextlib.closing(self._control)))
+            except Exception as error:  # noqa: BLE001 - entries catch their own failures, so this one is ours
+                self._record_fault(error)
+        for entry in self._running():
+            write_score(entry.report)
+            count = len(entry.report.cases)
+            entry.report.message = f"passed {count} case{'s' * (count != 1)}"
+        return reports
+
+    def _test(self) -> None:
+        for case in self._plan.tests:
+            if entries := self._launch(case, Mode.TEST, self._seed, afresh=False):
+                results = {entry: _new_result(entry, case) for entry in entries}
+                self._case_run(case, results, Mode.TEST, self._seed).check()
+                self._end_step(results)
+
+    def _benchmark(self, control: Control) -> None:
+        measurements: dict[tuple[Entry, int], Measurements] = {}
+        for launch in range(self._plan.launches):
+            # Each launch is the `benchmark` run of its own seed, which is what reproduces a failure in it.
+            seed = self._seed + launch
+            for position, case in enumerate(self._plan.benchmarks):
+                entries = self._launch(case, Mode.BENCHMARK, seed, afresh=position == 0)
+                if not entries:
+                    return
+                if launch == 0:
+                    measurements |= {(entry, position): Measurements(_new_result(entry, case)) for entry in entries}
+                results = {entry: measurements[entry, position].result for entry in entries}
+                control.begin_case(case.world_size)
+                case_run = self._case_run(case, results, Mode.BENCHMARK, seed)
+                for entry, samples in case_run.measure(control, SAMPLING_SECONDS[self._plan.request.mode]).items():
+                    measurements[entry, position].add_launch(samples)
+                self._end_step(results)
+        empty_call_ns = statistics.median(control.empty_call_ns() for _ in range(_EMPTY_CALLS))
+        for entry in self._running():
+            entry.report.empty_call_ns = empty_call_ns
+
+    def _launch(self, case: Case, mode: Mode, seed: int, afresh: bool) -> list[Entry]:
+        """The entries whose ranks are ready for the case."""
+        for entry in self._running():
+            if afresh or entry.team.world_size != case.world_size:
+                self._observer.working(f"importing and building {entry.submission.name}", self._steps_done)
+                try:
+                    entry.launch(case.world_size)
+                except RunFailure as failure:
+                    entry.fail(failure, case, None, mode, seed)
+        return self._running()
+
+    def _case_run(self, case: Case, results: dict[Entry, CaseReport], mode: Mode, seed: int) -> CaseRun:
+        def progress(activity: str, fraction: float) -> None:
+            self._observer.working(f"{case.name}: {activity}", self._steps_done + fraction)
+
+        return CaseRun(case, self._rules, results, mode, seed, self._plan.case_seconds(mode != Mode.TEST), progress)
+
+    def _end_step(self, results: dict[Entry, CaseReport]) -> None:
+        self._steps_done += 1
+        for entry in self._running():
+            self._observer.case_ended(entry.report, results[entry])
+
+    def _record_fault(self, error: Exception) -> None:
+        for entry in self._running():
+            report = entry.report
+            report.verdict = Verdict.FAULT
+            report.message = f"the harness or the problem failed, not the submission: {type(error).__name__}: {error}"
+            report.detail = error.detail if isinstance(error, RunFailure) else "".join(traceback.format_exception(error))
+            for result in report.cases:
+                if result.peak_memory_bytes is None:
+                    result.verdict, result.message = report.verdict, report.message
+
+    def _running(self) -> list[Entry]:
+        return [entry for entry in self._entries if entry.is_running]
+
+
+def _new_result(entry: Entry, case: Case) -> CaseReport:
+    entry.report.cases.append(CaseReport(case.name, case.spec, case.model))
+    return entry.report.cases[-1]

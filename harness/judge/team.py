@@ -1,0 +1,157 @@
+"""Ranks that run one set of files, as the judge sees them: set a case up, play rounds, tear it down."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from harness.errors import RunFailure
+from harness.judge.contract import Phase, Round, Tree, each_rank
+from harness.ranks import blame
+from harness.ranks.budget import Budget
+from harness.ranks.channel import Message, ProtocolError
+from harness.ranks.group import Group
+from harness.ranks.launch import Launcher
+from harness.ranks.trees import TreeFile, named_tensors, raw_bytes
+from harness.report import Spec, Verdict
+
+_BURST_LAG_SECONDS = 0.003
+# A kernel's own wait must run out before the case does, since only the kernel knows whom it waited for.
+_WAIT_SHARE_OF_BUDGET = 0.8
+
+
+@dataclass(frozen=True)
+class Timing:
+    """`outer_ns` runs from handing the inputs over to holding the outputs, and needs no trust in the ranks."""
+
+    inner_ns: int
+    outer_ns: int
+
+
+class Team:
+    def __init__(self, launcher: Launcher, files: dict[str, str], device: str) -> None:
+        self.launcher = launcher
+        self.device = device
+        self.budget = Budget("a case", 0)
+        self.longest_wait = float("inf")
+        self._files = files
+        self._group: Group | None = None
+        self._max_output_bytes = 0
+        self._cases = 0
+
+    @property
+    def world_size(self) -> int | None:
+        return self._group.world_size if self._group else None
+
+    @property
+    def group(self) -> Group:
+        assert self._group is not None, "launch comes first"
+        return self._group
+
+    def launch(self, world_size: int, import_seconds: float, build_seconds: float) -> None:
+        if self._group:
+            self._group.stop()
+            self._group.close()
+        self._group = Group(self.launcher, world_size, Budget("building", build_seconds))
+        self._group.spawn(self._files, self.device)
+        self._group.ask("load", Budget("importing", import_seconds))
+
+    def set_up(self, spec: Spec, constants: Sequence[Tree], seconds: float, max_output_bytes: int) -> None:
+        self.budget = Budget("a case", seconds)
+        self.longest_wait = float("inf")
+        self._max_output_bytes = max_output_bytes
+        self._cases += 1
+        common = {"spec": spec, "rendezvous": f"rendezvous-{self._cases}", "wait_seconds": self._wait_seconds()}
+        ranks = zip(self.group.ranks, constants, strict=True)
+        orders = [common | {"constants": TreeFile(rank.tensors).write(tree)} for rank, tree in ranks]
+        self.group.ask("set_up", self.budget, orders)
+
+    def play(self, round_: Round) -> dict[str, Timing]:
+        return {phase.name: self._exchange([phase], [None]) for phase in round_.phases}
+
+    def play_burst(self, rounds: Sequence[Round]) -> None:
+        """All rounds back to back, with no barrier. Before each call, another rank lags."""
+        phases = [phase for round_ in rounds for phase in round_.phases]
+        self._exchange(phases, [turn % self.group.world_size for turn in range(len(phases))])
+
+    def tear_down(self) -> int | None:
+        """Returns the peak memory of the hungriest rank."""
+        peaks = [reply.get("peak_memory") for reply in self.group.ask("tear_down", self.budget)]
+        for rank in self.group.ranks:
+            os.ftruncate(rank.tensors, 0)
+        return max((peak for peak in peaks if type(peak) is int), default=None)
+
+    def take_output(self) -> dict[int, str]:
+        ranks = self._group.ranks if self._group else []
+        return {number: text for number, rank in enumerate(ranks) if (text := rank.output.take())}
+
+    def close(self) -> None:
+        self.launcher.close()
+        if self._group:
+            self._group.close()
+            self._group = None
+
+    def _exchange(self, phases: Sequence[Phase], laggards: Sequence[int | None]) -> Timing:
+        group, world_size = self.group, self.group.world_size
+
+        def write_inputs(rank: int) -> Message:
+            file = TreeFile(group.ranks[rank].tensors)
+            calls = [
+                {"phase": phase.name, "inputs": file.write(phase.inputs[rank]), "lag": _BURST_LAG_SECONDS * (rank == late)}
+                for phase, late in zip(phases, laggards, strict=True)
+            ]
+            return {"calls": calls, "wait_seconds": self._wait_seconds()}
+
+        max_bytes = self._max_output_bytes * len(phases)
+
+        def read(rank: int, part: str) -> list[Tree]:
+            with _about(rank):
+                trees = TreeFile(group.ranks[rank].tensors, max_bytes).read(replies[rank].get(part))
+                if not isinstance(trees, list) or len(trees) != len(phases):
+                    raise ProtocolError(f"the wrong number of {part}")
+                return trees
+
+        def check(rank: int) -> None:
+            for phase, inputs_now, result in zip(phases, read(rank, "inputs"), outputs[rank], strict=True):
+                with _about(rank):
+                    _expect_unchanged(phase.inputs[rank], inputs_now)
+                    phase.check(rank, result)
+
+        handed_over = time.perf_counter_ns()
+        group.ask("stage", self.budget, each_rank(write_inputs, world_size))
+        inner_ns = group.run(self.budget)
+        replies = group.ask("hand_back", self.budget, [{"max_bytes": max_bytes}] * world_size)
+        outputs = each_rank(lambda rank: read(rank, "outputs"), world_size)
+        outer_ns = time.perf_counter_ns() - handed_over
+        each_rank(check, world_size)
+        return Timing(inner_ns, outer_ns)
+
+    def _wait_seconds(self) -> float:
+        return max(0.1, min(self.longest_wait, _WAIT_SHARE_OF_BUDGET * self.budget.left))
+
+
+@contextlib.contextmanager
+def _about(rank: int) -> Iterator[None]:
+    try:
+        yield
+    except ProtocolError as error:
+        raise blame.for_tampering(rank, error) from None
+    except RunFailure as failure:
+        failure.rank = rank
+        raise
+
+
+def _expect_unchanged(given: Tree, returned: Tree) -> None:
+    now = dict(named_tensors(returned))
+    for name, tensor in named_tensors(given):
+        if name not in now or not _same_bytes(raw_bytes(tensor), raw_bytes(now[name])):
+            raise RunFailure(Verdict.INVALID, f"changed its input {f'`{name}`' if name else ''}".strip())
+
+
+def _same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
+    if len(first) == len(second) and len(first) % 8 == 0 and first.storage_offset() % 8 == 0:
+        return torch.equal(first.view(torch.int64), second.view(torch.int64))
+    return torch.equal(first, second)

@@ -1,0 +1,54 @@
+"""Builds that are made once per machine, however many ranks and runs ask at the same time."""
+
+import fcntl
+import hashlib
+import os
+import subprocess
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from .errors import BuildError, Unsupported
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("MOE_ARENA_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "moe-arena"
+
+
+def cached(name: str, ingredients: Iterable[str | bytes], make: Callable[[Path], None]) -> Path:
+    """The file that `make` writes, kept under a hash of everything that it depends on."""
+    digest = hashlib.sha256()
+    for ingredient in ingredients:
+        digest.update(hashlib.sha256(os.fsencode(ingredient)).digest())
+    folder = cache_folder() / digest.hexdigest()[:32]
+    product = folder / name
+    if product.exists():
+        return product
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / "lock").open("w")
+    except OSError as error:
+        raise Unsupported(f"cannot write the build cache {folder.parent} ({error.strerror}); set MOE_ARENA_CACHE") from None
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not product.exists():
+            # A build that is killed half-way must not look finished.
+            partial = folder / f"partial-{name}"
+            make(partial)
+            partial.rename(product)
+    return product
+
+
+def tool_identity(program: str) -> str:
+    """Changes when the tool is upgraded, and costs no process."""
+    real = Path(program).resolve()
+    return f"{real} {real.stat().st_size} {real.stat().st_mtime_ns}"
+
+
+def run_compiler(command: list[str], folder: Path) -> str:
+    done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+    log = done.stdout.decode(errors="replace")
+    if done.returncode != 0:
+        raise BuildError(log)
+    return log

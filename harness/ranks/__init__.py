@@ -1,0 +1,1 @@
+"""The untrusted side: the launcher, the worker loop, and the judge's handles on them."""

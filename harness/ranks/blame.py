@@ -1,0 +1,88 @@
+"""Picks the rank that caused a failure from those that only suffered from it."""
+
+import re
+import signal
+from collections import Counter
+from collections.abc import Callable, Collection
+
+from harness.errors import RunFailure
+from harness.ranks.budget import Budget
+from harness.ranks.channel import Message, ProtocolError
+from harness.ranks.stacks import Stack
+from harness.report import Verdict
+
+_ECHO = re.compile(r"Connection (closed|reset) by peer|Broken pipe|remote process exited|ncclRemoteError")
+_SIGNAL_HINTS = {signal.SIGKILL: "; the machine may have run out of memory"}
+
+
+def for_tampering(rank: int, error: ProtocolError) -> RunFailure:
+    return RunFailure(Verdict.INVALID, f"tampered with its channel: the judge got {error}", rank=rank)
+
+
+def for_exits(exits: dict[int, int], world_size: int, dumps: list[str]) -> RunFailure:
+    """`exits` is in the order in which the ranks ended."""
+    rank, code = next(iter(exits.items()))
+    if code >= 0:
+        what = f"exited early with code {code}"
+    else:
+        name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+        what = f"was killed by {name} ({signal.strsignal(-code)}){_SIGNAL_HINTS.get(-code, '')}"  # type: ignore[call-overload]
+    alike = [other for other, other_code in exits.items() if other_code == code]
+    return RunFailure(Verdict.CRASH, what + _others(alike, world_size), rank=rank, detail=str(Stack.parse(dumps[rank])))
+
+
+def for_failures(
+    failures: dict[int, Message], world_size: int, finished: set[int], dump_stacks: Callable[[], list[str]]
+) -> RunFailure:
+    def is_secondary(rank: int) -> tuple[bool, bool, int]:
+        failure = failures[rank]
+        return "waited_for" in failure, _ECHO.search(str(failure.get("message"))) is not None, rank
+
+    rank = min(failures, key=is_secondary)
+    failure = failures[rank]
+    message, detail = str(failure.get("message"))[:400], str(failure.get("detail"))
+    verdict = next((v for v in Verdict if v.value == failure["failed"] and v != Verdict.PASS), Verdict.INVALID)
+    if (late := _end_of_waiting_chain(rank, failures, world_size)) is not None and late not in finished:
+        stack = str(Stack.parse(dump_stacks()[late]))
+        return RunFailure(verdict, f"never answered; rank {rank} {message}", rank=late, detail=stack or detail)
+    alike = [other for other in failures if failures[other].get("message") == failure.get("message")]
+    return RunFailure(verdict, message + _others(alike, world_size), rank=rank, detail=detail)
+
+
+def for_timeout(budget: Budget, world_size: int, finished: set[int], dumps: list[str]) -> RunFailure:
+    stacks = {rank: Stack.parse(dumps[rank]) for rank in range(world_size) if rank not in finished}
+    if not stacks:
+        return RunFailure(Verdict.TIMEOUT, f"used up {budget}")
+    busy = {rank: stack for rank, stack in stacks.items() if not stack.is_waiting_for_peers}
+    if finished and not busy:
+        waiting = min(stacks)
+        message = f"returned, but left {name_ranks(stacks)} waiting beyond {budget}"
+        return RunFailure(Verdict.TIMEOUT, message, rank=min(finished), detail=f"Rank {waiting}: {stacks[waiting]}")
+    # Ranks that wait for a stuck one stand on the same line; the stuck one stands alone.
+    suspects = busy or stacks
+    company = Counter(suspects.values())
+    rank = min(suspects, key=lambda suspect: company[suspects[suspect]])
+    alike = [other for other in suspects if suspects[other] == suspects[rank]]
+    message = f"did not finish within {budget}{_others(alike, world_size)}"
+    return RunFailure(Verdict.TIMEOUT, message, rank=rank, detail=str(stacks[rank]))
+
+
+def name_ranks(ranks: Collection[int]) -> str:
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, sorted(ranks)))}"
+
+
+def _end_of_waiting_chain(rank: int, failures: dict[int, Message], world_size: int) -> int | None:
+    for _ in range(world_size):
+        peer = failures[rank].get("waited_for")
+        if type(peer) is not int or not 0 <= peer < world_size:
+            return None
+        if peer not in failures:
+            return peer
+        rank = peer
+    return None
+
+
+def _others(alike: list[int], world_size: int) -> str:
+    if len(alike) < 2:
+        return ""
+    return " (the same on every rank)" if len(alike) == world_size else f" (the same on {name_ranks(alike)})"

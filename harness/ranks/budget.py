@@ -1,0 +1,19 @@
+"""Time that a submission may use up."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Budget:
+    """Only time spent waiting for the ranks is charged, never the judge's own work or a rival's."""
+
+    purpose: str
+    seconds: float
+    spent: float = 0.0
+
+    @property
+    def left(self) -> float:
+        return self.seconds - self.spent
+
+    def __str__(self) -> str:
+        return f"the {self.seconds:g} s allowed for {self.purpose}"

@@ -1,0 +1,69 @@
+"""How a rank describes its failure to the judge: whose fault it is, and the author's part of the traceback."""
+
+import traceback
+from pathlib import Path
+from types import TracebackType
+
+from harness.catalog.paths import PACKAGE
+from harness.errors import RunFailure
+from harness.kit.errors import BuildError, Unsupported, WaitTimeout
+from harness.ranks.channel import Message
+from harness.report import Verdict
+
+_MAX_CHARACTERS = 8000
+_BLAME = "_raised_in_submission_code"
+
+
+class SubmissionCode:
+    """What is raised inside is the author's, even if no frame shows it (a wrong signature, a late device error)."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        if error is not None:
+            vars(error)[_BLAME] = True
+
+
+def is_harness_frame(filename: str) -> bool:
+    return filename.startswith((f"{PACKAGE}/", "<frozen ")) or filename.endswith(("/task.py", "importlib/__init__.py"))
+
+
+def describe_failure(error: BaseException) -> Message:
+    if isinstance(error, RunFailure):
+        return _failure(error.verdict, error.message, error.detail)
+    frames = traceback.extract_tb(error.__traceback__)
+    if _BLAME not in vars(error) and not any(Path(frame.filename).name == "submission.py" for frame in frames):
+        return _failure(Verdict.FAULT, _headline(error), "".join(traceback.format_exception(error)))
+    if isinstance(error, BuildError):
+        return _failure(Verdict.CRASH, str(error), error.log[:_MAX_CHARACTERS])
+    detail = _authors_traceback(error)
+    if isinstance(error, Unsupported):
+        return _failure(Verdict.UNSUPPORTED, str(error), detail)
+    if isinstance(error, WaitTimeout):
+        return _failure(Verdict.TIMEOUT, str(error), detail) | {"waited_for": error.peer}
+    return _failure(Verdict.CRASH, _headline(error), detail)
+
+
+def _headline(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"exited early with sys.exit({error.code!r})"
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{type(error).__name__} at {error.filename}:{error.lineno}: {error.msg}"
+    first_line = next(iter(str(error).strip().splitlines()), "")
+    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+
+
+def _authors_traceback(error: BaseException) -> str:
+    summary = traceback.TracebackException.from_exception(error)
+    link: traceback.TracebackException | None = summary
+    while link is not None:
+        link.stack[:] = [frame for frame in link.stack if not is_harness_frame(frame.filename)]
+        link = link.__cause__ or link.__context__
+    return "".join(summary.format())
+
+
+def _failure(verdict: Verdict, message: str, detail: str) -> Message:
+    if len(detail) > _MAX_CHARACTERS:
+        detail = f"{detail[: _MAX_CHARACTERS // 2]}\n[…]\n{detail[-_MAX_CHARACTERS // 2 :]}"
+    return {"failed": verdict.value, "message": message[:400], "detail": detail}

@@ -1,0 +1,208 @@
+"""The judge's handle on one launch of ranks: it gives orders, keeps the clock, and notices every way of failing."""
+
+import json
+import os
+import select
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from harness.errors import RunFailure
+from harness.ranks import blame, futex
+from harness.ranks.budget import Budget
+from harness.ranks.channel import Channel, Message, ProtocolError, RankFiles, channel_pair, memory_file
+from harness.ranks.launch import Launcher
+from harness.ranks.output import Output
+from harness.ranks.placement import Placement
+from harness.report import Verdict
+
+_TICK_SECONDS = 0.05
+# Looking at the process tree takes a core for a moment, so it waits until a call is long enough not to notice.
+_INSPECT_SECONDS = 0.25
+_GRACE_SECONDS = 0.15
+_LAUNCHER_SECONDS = 300
+
+
+@dataclass
+class Rank:
+    channel: Channel
+    tensors: int
+    finish: futex.Word
+    output: Output
+    stacks: int
+
+
+@dataclass
+class Evidence:
+    """What is known of each rank while the judge waits."""
+
+    replies: dict[int, Message] = field(default_factory=dict)
+    failures: dict[int, Message] = field(default_factory=dict)
+    exits: dict[int, int] = field(default_factory=dict)
+    hung_up: set[int] = field(default_factory=set)
+
+
+class Group:
+    def __init__(self, launcher: Launcher, world_size: int, build_budget: Budget) -> None:
+        self.world_size = world_size
+        self.ranks: list[Rank] = []
+        self._launcher = launcher
+        self._build_budget = build_budget
+        self._placement = Placement.choose(world_size, sorted(os.sched_getaffinity(0)))
+        self._evidence = Evidence()
+        self._ticket = 0
+
+    def spawn(self, files: dict[str, str], device: str) -> None:
+        release = futex.new_page("moe-arena-release")
+        self._release = futex.Word(release, writable=True)
+        futex.forbid_new_writers(release)
+        handed_over = [memory_file("sources", json.dumps(files).encode()), release]
+        descriptors = list(handed_over)
+        for _ in range(self.world_size):
+            channel, their_socket = channel_pair()
+            finish = futex.new_page("moe-arena-finish")
+            word = futex.Word(finish, writable=False)
+            rank = Rank(channel, memory_file("tensors"), word, Output(), memory_file("stacks"))
+            self.ranks.append(rank)
+            descriptors += RankFiles(their_socket, rank.tensors, finish, rank.output.descriptor, rank.stacks)
+            handed_over += [their_socket, finish]
+        placement = self._placement
+        order = {"do": "spawn", "device": device, "world_size": self.world_size, "spin": placement.spin}
+        order |= {"cores": placement.rank_cores, "threads": placement.threads_per_rank}
+        self._launcher.channel.send(order, descriptors)
+        for descriptor in handed_over:
+            os.close(descriptor)
+        self._await_launcher("spawned")
+        self._launcher.has_spawned = True
+
+    def ask(self, order: str, budget: Budget, arguments: list[Message] | None = None) -> list[Message]:
+        """Gives every rank the order, each with its own arguments, and returns their replies."""
+        replies = self._evidence.replies
+        replies.clear()
+        for rank, own in zip(self.ranks, arguments or [{}] * self.world_size, strict=True):
+            rank.channel.send({"do": order, **own})
+
+        def all_replied() -> bool:
+            self._listen(_TICK_SECONDS)
+            return len(replies) == self.world_size and not self._has_trouble()
+
+        self._wait(all_replied, lambda: set(replies), budget)
+        return [replies[rank] for rank in range(self.world_size)]
+
+    def run(self, budget: Budget) -> int:
+        """Releases the staged call. Returns the nanoseconds until the last rank had finished it."""
+        self._ticket += 1
+        ticket, spin = self._ticket, self._placement.spin
+        words = [rank.finish for rank in self.ranks]
+        end = 0
+
+        def all_finished() -> bool:
+            nonlocal end
+            for word in words:
+                if not word.wait_for(ticket, _TICK_SECONDS, spin):
+                    self._listen(0)
+                    return False
+            end = time.perf_counter_ns()
+            return True
+
+        with self._placement.judge_pinned():
+            self.ask("run", budget, [{"ticket": ticket}] * self.world_size)
+            start = time.perf_counter_ns()
+            self._release.set(ticket)
+            self._wait(all_finished, lambda: {rank for rank, word in enumerate(words) if word.value == ticket}, budget)
+        return end - start
+
+    def stop(self) -> None:
+        """Ends the ranks, and leaves the launcher ready for the next launch."""
+        self._launcher.channel.send({"do": "stop"})
+        self._await_launcher("stopped")
+
+    def close(self) -> None:
+        for rank in self.ranks:
+            rank.channel.close()
+            for descriptor in (rank.tensors, rank.output.descriptor, rank.stacks):
+                os.close(descriptor)
+        self.ranks = []
+
+    def _wait(self, is_done: Callable[[], bool], finished: Callable[[], set[int]], budget: Budget) -> None:
+        charged_until = time.monotonic()
+        while not is_done():
+            if self._has_trouble():
+                raise self._failure(finished)
+            if (waited := time.monotonic() - charged_until) < _INSPECT_SECONDS:
+                continue
+            charged_until += waited
+            building = any(process.is_compiler for process in self._launcher.descendants())
+            payer = self._build_budget if building else budget
+            payer.spent += waited
+            self._tend_output()
+            if payer.left < 0:
+                raise blame.for_timeout(payer, self.world_size, finished(), self._stacks(dump=True))
+        budget.spent += time.monotonic() - charged_until
+        self._tend_output()
+
+    def _tend_output(self) -> None:
+        for rank in self.ranks:
+            rank.output.free_the_middle()
+
+    def _has_trouble(self) -> bool:
+        return bool(self._evidence.failures or self._evidence.exits or self._evidence.hung_up)
+
+    def _listen(self, seconds: float) -> None:
+        evidence = self._evidence
+        senders = {rank.channel.fileno(): n for n, rank in enumerate(self.ranks) if n not in evidence.hung_up}
+        poll = select.poll()
+        for descriptor in (self._launcher.channel.fileno(), *senders):
+            poll.register(descriptor, select.POLLIN)
+        for descriptor, _ in poll.poll(seconds * 1000):
+            if descriptor not in senders:
+                self._hear_launcher()
+                continue
+            number = senders[descriptor]
+            try:
+                message = self.ranks[number].channel.receive()
+            except ProtocolError as error:
+                raise blame.for_tampering(number, error) from None
+            if message is None:
+                evidence.hung_up.add(number)
+            else:
+                (evidence.failures if "failed" in message else evidence.replies)[number] = message
+
+    def _hear_launcher(self) -> Message:
+        message = self._launcher.channel.receive()
+        if message is None:
+            raise RunFailure(Verdict.FAULT, "the launcher of the ranks ended", detail=self._launcher.log())
+        if "exit" in message:
+            self._evidence.exits[message["rank"]] = message["exit"]
+        return message
+
+    def _await_launcher(self, word: str) -> None:
+        poll = select.poll()
+        poll.register(self._launcher.channel, select.POLLIN)
+        while poll.poll(_LAUNCHER_SECONDS * 1000):
+            if word in self._hear_launcher():
+                return
+        raise RunFailure(Verdict.FAULT, "the launcher of the ranks does not answer", detail=self._launcher.log())
+
+    def _failure(self, finished: Callable[[], set[int]]) -> RunFailure:
+        """An echo can arrive before its cause, so listen a little longer before blaming anyone."""
+        evidence = self._evidence
+        began = time.monotonic()
+        while (waited := time.monotonic() - began) < _GRACE_SECONDS or (
+            evidence.hung_up - evidence.exits.keys() and waited < 3
+        ):
+            self._listen(_TICK_SECONDS / 5)
+        if evidence.exits:
+            return blame.for_exits(evidence.exits, self.world_size, self._stacks(dump=False))
+        if evidence.hung_up:
+            return RunFailure(Verdict.CRASH, "closed its channel to the judge", rank=min(evidence.hung_up))
+        return blame.for_failures(evidence.failures, self.world_size, finished(), lambda: self._stacks(dump=True))
+
+    def _stacks(self, dump: bool) -> list[str]:
+        if dump:
+            self._launcher.channel.send({"do": "dump_stacks"})
+            until = time.monotonic() + 1
+            while time.monotonic() < until and not all(os.fstat(rank.stacks).st_size for rank in self.ranks):
+                time.sleep(_TICK_SECONDS / 5)
+            time.sleep(_TICK_SECONDS)
+        return [os.pread(rank.stacks, 64 << 10, 0).decode(errors="replace") for rank in self.ranks]

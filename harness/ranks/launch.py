@@ -1,0 +1,73 @@
+"""The judge's handle on a launcher. It imports no torch, so that launcher and judge can import it at the same time."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness.catalog.paths import PACKAGE
+from harness.ranks import processes
+from harness.ranks.channel import channel_pair, memory_file
+
+_EXIT_SECONDS = 10
+
+
+class Launcher:
+    def __init__(self) -> None:
+        self.scratch = Path(tempfile.gettempdir()).resolve() / f"moe-arena-{secrets.token_hex(8)}"
+        self.channel, theirs = channel_pair()
+        self.has_spawned = False
+        self._log = memory_file("launcher")
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "harness.ranks.launcher", str(theirs), str(self.scratch)],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs],
+                cwd="/",
+                env=_environment(),
+                # Ctrl-C goes to the judge alone, which then ends the run in order.
+                start_new_session=True,
+            )
+        finally:
+            os.close(theirs)
+
+    def descendants(self) -> list[processes.Process]:
+        return processes.descendants(self._process.pid)
+
+    def log(self) -> str:
+        return os.pread(self._log, 16 << 10, 0).decode(errors="replace")
+
+    def close(self) -> None:
+        if self._process.returncode is not None:
+            return
+        self.channel.close()
+        try:
+            self._process.wait(_EXIT_SECONDS if self.has_spawned else 0)
+        except subprocess.TimeoutExpired:
+            processes.kill([process.pid for process in self.descendants()])
+            self._process.kill()
+            self._process.wait()
+        finally:
+            os.close(self._log)
+            shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def _environment() -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("POPCORN_")}
+    search_path = [str(PACKAGE.parent), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    return {
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+        # A thread pool does not survive a fork.
+        "OPENBLAS_NUM_THREADS": "1",
+        **inherited,
+        # Tools that torch looks for on the path, such as ninja, may be in an environment that was never activated.
+        "PATH": os.pathsep.join([inherited.get("PATH", os.defpath), str(Path(sys.executable).parent)]),
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in search_path),
+        "PYTHONUNBUFFERED": "1",
+    }

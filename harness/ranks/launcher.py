@@ -1,0 +1,127 @@
+"""The clean process that ranks are forked from. It imports torch once, touches no GPU and never loads a submission.
+
+When the judge closes its channel, or dies, the launcher ends every process below it and removes the scratch folder.
+"""
+
+import contextlib
+import gc
+import json
+import os
+import select
+import shutil
+import signal
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from harness.ranks import processes, worker
+from harness.ranks.channel import Channel, Message, RankFiles
+
+
+class Forker:
+    def __init__(self, judge: Channel, scratch: Path) -> None:
+        self._judge = judge
+        self._scratch = scratch
+        self._ranks: dict[int, int] = {}
+
+    def serve(self) -> None:
+        exits, signal_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(signal_writer)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        while True:
+            ready, _, _ = select.select([self._judge.fileno(), exits], [], [])
+            if exits in ready:
+                os.read(exits, 4096)
+                self._report_exits()
+                continue
+            order, descriptors = self._judge.receive_with_descriptors()
+            if order is None:
+                return
+            if order["do"] == "spawn":
+                self._spawn(order, descriptors)
+            elif order["do"] == "dump_stacks":
+                processes.kill(list(self._ranks), worker.DUMP_STACKS_SIGNAL)
+            elif order["do"] == "stop":
+                self.end_descendants()
+                self._judge.send({"stopped": True})
+
+    def end_descendants(self) -> None:
+        self._ranks.clear()
+        while below := processes.descendants(os.getpid()):
+            processes.kill([process.pid for process in below])
+            for process in below:
+                with contextlib.suppress(ChildProcessError):
+                    os.waitpid(process.pid, 0)
+
+    def _spawn(self, order: Message, descriptors: list[int]) -> None:
+        sources, release, *own = descriptors
+        self._stage(json.loads(os.pread(sources, os.fstat(sources).st_size, 0)))
+        width = len(RankFiles._fields)
+        launcher = os.getpid()
+        for rank in range(len(own) // width):
+            pid = os.fork()
+            if pid == 0:
+                self._become_rank(launcher, rank, RankFiles(*own[rank * width : (rank + 1) * width]), release, order)
+            self._ranks[pid] = rank
+        for descriptor in descriptors:
+            os.close(descriptor)
+        self._judge.send({"spawned": True})
+
+    def _stage(self, files: dict[str, str]) -> None:
+        """Every launch starts from the same files, whatever the last one wrote."""
+        for folder in (self._scratch / "work", self._scratch / "tmp"):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(exist_ok=True)
+        for name, text in files.items():
+            (self._scratch / "work" / name).write_text(text, encoding="utf-8")
+
+    def _become_rank(self, launcher: int, rank: int, files: RankFiles, release: int, order: Message) -> NoReturn:
+        try:
+            processes.die_with_parent(launcher)
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            os.dup2(files.output, 1)
+            os.dup2(files.output, 2)
+            self._judge.close()
+            _close_all_but({*files, release})
+            os.environ["TMPDIR"] = tempfile.tempdir = str(self._scratch / "tmp")
+            os.chdir(self._scratch / "work")
+            worker.run(rank, files, release, order)
+        except BaseException:  # noqa: BLE001 - a rank must never return into the launcher's loop
+            traceback.print_exc()
+        os._exit(1)
+
+    def _report_exits(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] in self._ranks:
+                    self._judge.send({"rank": self._ranks.pop(ended[0]), "exit": os.waitstatus_to_exitcode(ended[1])})
+
+
+def _close_all_but(keep: set[int]) -> None:
+    """Closes what belongs to the other ranks and to the launcher."""
+    for link in list(Path("/proc/self/fd").iterdir()):
+        with contextlib.suppress(OSError):
+            if int(link.name) not in {0, 1, 2, *keep} and str(link.readlink()).startswith(("/memfd:", "socket:", "pipe:")):
+                os.close(int(link.name))
+
+
+def main() -> NoReturn:
+    judge, scratch = Channel(int(sys.argv[1])), Path(sys.argv[2])
+    processes.adopt_orphans()
+    # A collection in a rank would otherwise walk, and so copy, all of torch's objects.
+    gc.freeze()
+    scratch.mkdir(mode=0o700, exist_ok=True)
+    forker = Forker(judge, scratch)
+    try:
+        forker.serve()
+    finally:
+        forker.end_descendants()
+        shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""The processes below one of ours, read from /proc."""
+
+import contextlib
+import ctypes
+import os
+import re
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_SET_CHILD_SUBREAPER = 36
+_COMPILERS = re.compile(r"(cc1(plus)?|clang.*|nvcc|cicc|ptxas|hipcc|ninja|as|ld(\..*)?|lld|lto1|collect2)")
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    parent: int
+    name: str
+    threads: int
+
+    @property
+    def is_compiler(self) -> bool:
+        return _COMPILERS.fullmatch(self.name) is not None
+
+
+def descendants(root: int) -> list[Process]:
+    children: dict[int, list[Process]] = {}
+    for entry in os.scandir("/proc"):
+        if entry.name.isdigit() and (process := _read(int(entry.name))):
+            children.setdefault(process.parent, []).append(process)
+    found = children.pop(root, [])
+    for process in found:
+        found += children.pop(process.pid, [])
+    return found
+
+
+def kill(pids: list[int], number: int = signal.SIGKILL) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def adopt_orphans() -> None:
+    """Keep even a daemon that a rank starts among our descendants."""
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent(parent: int) -> None:
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def _read(pid: int) -> Process | None:
+    try:
+        stat = Path(f"/proc/{pid}/stat").read_text(errors="replace")
+    except OSError:
+        return None
+    name, _, rest = stat.partition("(")[2].rpartition(")")
+    fields = rest.split()
+    return Process(pid, int(fields[1]), name, int(fields[17])) if len(fields) > 17 else None

@@ -1,0 +1,32 @@
+"""Reads the stack that Python's faulthandler wrote for a rank that crashed or hangs."""
+
+import re
+from dataclasses import dataclass
+
+from harness.catalog.paths import PACKAGE
+from harness.ranks.faults import is_harness_frame
+
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+_ESCAPE = re.compile(r"\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U[0-9a-f]{8}")
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The main thread's frames, outermost first, as (file, line, function)."""
+
+    frames: tuple[tuple[str, str, str], ...]
+
+    @classmethod
+    def parse(cls, dump: str) -> "Stack":
+        dump = _ESCAPE.sub(lambda escape: chr(min(int(escape[0][2:], 16), 0x10FFFF)), dump)
+        main_thread = next((thread for thread in dump.split("\n\n") if "/ranks/worker.py" in thread), dump)
+        return cls(tuple(reversed(_FRAME.findall(main_thread))))
+
+    @property
+    def is_waiting_for_peers(self) -> bool:
+        return bool(self.frames) and any(part in self.frames[-1][0] for part in ("/torch/distributed/", f"{PACKAGE}/kit/"))
+
+    def __str__(self) -> str:
+        own = [frame for frame in self.frames if not is_harness_frame(frame[0])]
+        lines = [f'  File "{file}", line {line}, in {function}\n' for file, line, function in own]
+        return "".join(["Stack (most recent call last):\n", *lines]) if lines else ""
