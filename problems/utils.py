@@ -41,7 +41,7 @@ def match_reference(
     return agrees, "\n".join(lines)
 
 
-def make_match_reference(reference: Callable[[Any], Tensor], **tolerances: float) -> Callable[..., tuple[bool, str]]:
+def make_match_reference(reference: Callable[[Any], Tensor], **tolerances: Any) -> Callable[..., tuple[bool, str]]:
     return functools.partial(match_reference, reference=reference, **tolerances)
 
 

@@ -102,7 +102,13 @@ class PyTorchAllToAll:
 
 
 def generate_input(
-    num_experts: int, experts_per_token: int, hidden_dim: int, max_num_tokens: int, seed: int, rank: int, world_size: int
+    num_experts: int,
+    experts_per_token: int,
+    hidden_dim: int,
+    max_num_tokens: int,
+    seed: int,
+    rank: int,
+    world_size: int,
 ) -> Input:
     cfg = MoEConfig(num_experts, experts_per_token, hidden_dim, max_num_tokens)
     rng = torch.Generator(f"cuda:{rank % torch.cuda.device_count()}" if torch.cuda.is_available() else "cpu")

@@ -115,4 +115,5 @@ def _refuse_deep_nesting(path: Path, text: str) -> None:
     for event in yaml.parse(text, Loader=_LOADER):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
-            raise InputError(f"{path}:{event.start_mark.line + 1}: nested deeper than the limit of {MAX_DEPTH} levels")
+            line = event.start_mark.line if event.start_mark else 0
+            raise InputError(f"{path}:{line + 1}: nested deeper than the limit of {MAX_DEPTH} levels")

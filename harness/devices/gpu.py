@@ -26,7 +26,9 @@ def gpu_kind() -> str | None:
 
 
 def why_unavailable(device: str) -> str:
-    maker, platform, version = ("AMD", "ROCm", torch.version.hip) if device == "rocm" else ("NVIDIA", "CUDA", torch.version.cuda)
+    maker, platform, version = (
+        ("AMD", "ROCm", torch.version.hip) if device == "rocm" else ("NVIDIA", "CUDA", torch.version.cuda)
+    )
     if version is None:
         return f"no {maker} GPU can be used, since torch {torch.__version__} is not a {platform} build"
     return f"torch finds no {maker} GPU on this machine"
@@ -52,7 +54,9 @@ class GpuMachine(Machine):
     def describe(self, world_size: int) -> Hardware:
         gpu, shared = self._properties, shares_one_gpu(world_size)
         is_rocm = self.name == "rocm"
-        libraries = host.library_versions() | {"hip" if is_rocm else "cuda": str(torch.version.hip or torch.version.cuda)}
+        libraries = host.library_versions() | {
+            "hip" if is_rocm else "cuda": str(torch.version.hip or torch.version.cuda)
+        }
         if not shared:
             libraries["rccl" if is_rocm else "nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
         return Hardware(

@@ -1,5 +1,6 @@
 """Facts about the host, from /proc and /sys."""
 
+import contextlib
 import os
 import platform
 import re
@@ -44,7 +45,8 @@ def cache_bytes() -> int:
 def library_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for name in ("moe-arena", "torch", "triton", "triton-rocm", "pytorch-triton-rocm"):
-        versions |= {name: found.version for found in list(metadata.distributions(name=name))[:1]}
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
     return versions
 
 

@@ -17,7 +17,9 @@ def evaluate(request: Request, observer: Observer | None = None) -> list[Report]
     """
     plan = make_plan(request)
     if not futex.is_supported():
-        raise InputError("ranks need Linux on a 64-bit processor; elsewhere, use WSL 2, a container or a virtual machine")
+        raise InputError(
+            "ranks need Linux on a 64-bit processor; elsewhere, use WSL 2, a container or a virtual machine"
+        )
     with contextlib.ExitStack() as stack:
 
         def start_launcher() -> Launcher:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from harness.devices import Machine
 from harness.devices.base import Rates
-
 from harness.judge.contract import Phase, Round, Work
 from harness.judge.team import Team
 from harness.ranks.budget import Budget

@@ -118,7 +118,9 @@ class Run:
             report = entry.report
             report.verdict = Verdict.FAULT
             report.message = f"the harness or the problem failed, not the submission: {type(error).__name__}: {error}"
-            report.detail = error.detail if isinstance(error, RunFailure) else "".join(traceback.format_exception(error))
+            report.detail = (
+                error.detail if isinstance(error, RunFailure) else "".join(traceback.format_exception(error))
+            )
             for result in report.cases:
                 if result.peak_memory_bytes is None:
                     result.verdict, result.message = report.verdict, report.message

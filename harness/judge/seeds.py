@@ -1,4 +1,4 @@
-"""Random streams. They depend on the run's seed and the case's own keys alone, so one case can be run again by itself."""
+"""Random streams. They depend only on the run's seed and the case's keys, so a case can be run again by itself."""
 
 import hashlib
 import json

@@ -100,7 +100,11 @@ class Team:
         def write_inputs(rank: int) -> Message:
             file = TreeFile(group.ranks[rank].tensors)
             calls = [
-                {"phase": phase.name, "inputs": file.write(phase.inputs[rank]), "lag": _BURST_LAG_SECONDS * (rank == late)}
+                {
+                    "phase": phase.name,
+                    "inputs": file.write(phase.inputs[rank]),
+                    "lag": _BURST_LAG_SECONDS * (rank == late),
+                }
                 for phase, late in zip(phases, laggards, strict=True)
             ]
             return {"calls": calls, "wait_seconds": self._wait_seconds()}

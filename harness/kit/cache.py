@@ -29,7 +29,9 @@ def cached(name: str, ingredients: Iterable[str | bytes], make: Callable[[Path],
         folder.mkdir(parents=True, exist_ok=True)
         lock = (folder / "lock").open("w")
     except OSError as error:
-        raise Unsupported(f"cannot write the build cache {folder.parent} ({error.strerror}); set MOE_ARENA_CACHE") from None
+        raise Unsupported(
+            f"cannot write the build cache {folder.parent} ({error.strerror}); set MOE_ARENA_CACHE"
+        ) from None
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not product.exists():

@@ -27,7 +27,13 @@ def build(*sources: str | Path, flags: Sequence[str] = ()) -> ctypes.CDLL:
         run_compiler([*command, *map(str, paths), *flags, "-o", str(library)], folder)
 
     target = platform.machine() + (_processor_features() if any("native" in flag for flag in flags) else "")
-    ingredients = [tool_identity(command[0]), target, *command, *flags, *source_texts(paths, include_folders(flags, folder))]
+    ingredients: list[str | bytes] = [
+        tool_identity(command[0]),
+        target,
+        *command,
+        *flags,
+        *source_texts(paths, include_folders(flags, folder)),
+    ]
     return ctypes.CDLL(str(cached("library.so", ingredients, make)))
 
 
@@ -37,7 +43,9 @@ def cxx_compiler() -> list[str]:
         if program := shutil.which(name):
             return [program, *chosen[1:]]
     missing = f"CXX names {chosen[0]}, which is not installed" if chosen else "no C++ compiler is installed"
-    raise Unsupported(f"{missing}; install g++ (`apt install g++` or `dnf install gcc-c++`), or point CXX at a compiler")
+    raise Unsupported(
+        f"{missing}; install g++ (`apt install g++` or `dnf install gcc-c++`), or point CXX at a compiler"
+    )
 
 
 def include_folders(flags: Sequence[str], folder: Path) -> list[Path]:

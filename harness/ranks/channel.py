@@ -19,8 +19,10 @@ class ProtocolError(Exception):
 
 
 class RankFiles(NamedTuple):
-    """One rank's descriptors."""
+    """One rank's descriptors. It shares the first two: one that it cannot write, one that only wakes the judge."""
 
+    release: int
+    countdown: int
     socket: int
     tensors: int
     finish: int

@@ -1,21 +1,27 @@
-"""A 32-bit word in shared memory that one process sets and others wait for."""
+"""A 32-bit word in shared memory that one process sets and others wait for.
+
+Each line between a release and a finish runs with cold caches and is timed, so calls are prepared ahead.
+"""
 
 import ctypes
 import fcntl
+import functools
 import mmap
 import os
 import platform
-import time
-
-import numpy as np
+from collections.abc import Callable
 
 _FUTEX_CALL = {"x86_64": 202, "aarch64": 98, "riscv64": 98, "ppc64le": 221}
-_WAIT, _WAKE = 0, 1
+_WAIT, _WAKE, _WAKE_OP = 0, 1, 5
+# FUTEX_OP(FUTEX_OP_ADD, -1, FUTEX_OP_CMP_LE, 1)
+_DECREMENT_AND_WAKE_AT_ZERO = 1 << 28 | 3 << 24 | 0xFFF << 12 | 1
 _EVERYONE = 2**31 - 1
 _SEAL_FUTURE_WRITE = 0x10
-_SPIN_SECONDS = 0.05
-_syscall = ctypes.CDLL(None).syscall
-_syscall.argtypes = [ctypes.c_long, ctypes.c_void_p, ctypes.c_long, ctypes.c_long, ctypes.c_void_p]
+TICK_SECONDS = 0.05
+_TICK = (ctypes.c_long * 2)(0, int(TICK_SECONDS * 1e9))
+_libc = ctypes.CDLL(None)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
 
 
 def is_supported() -> bool:
@@ -23,37 +29,34 @@ def is_supported() -> bool:
 
 
 class Word:
+    """`cell[0]` is its value."""
+
     def __init__(self, descriptor: int, *, writable: bool) -> None:
-        self._map = mmap.mmap(descriptor, mmap.PAGESIZE, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ)
-        self._cell = memoryview(self._map).cast("I")
-        self._address = np.frombuffer(self._map, np.uint8).ctypes.data
-        self._call = _FUTEX_CALL[platform.machine()]
-        self._timeout = (ctypes.c_long * 2)()
+        # Python's own mmap does not give the address of a read-only mapping.
+        protection = mmap.PROT_READ | mmap.PROT_WRITE * writable
+        self._address = _libc.mmap(None, mmap.PAGESIZE, protection, mmap.MAP_SHARED, descriptor, 0)
+        if self._address == ctypes.c_void_p(-1).value:
+            raise OSError("cannot map a page of shared memory")
+        self.cell = memoryview((ctypes.c_uint32 * 1).from_address(self._address)).cast("B").cast("I")
+        self.wake_all = self._prepared(_WAKE, _EVERYONE)
+        self.count_down = self._prepared(_WAKE_OP, 0, 1, self._address, _DECREMENT_AND_WAKE_AT_ZERO)
 
-    @property
-    def value(self) -> int:
-        return self._cell[0]
+    def sleeper(self, value: int, *, for_a_tick: bool = False) -> Callable[[], object]:
+        """A call that, if the word has this value, sleeps until it is woken."""
+        return self._prepared(_WAIT, value, ctypes.addressof(_TICK) if for_a_tick else 0)
 
-    def set(self, value: int) -> None:
-        self._cell[0] = value
-        _syscall(self._call, self._address, _WAKE, _EVERYONE, None)
+    def close(self) -> None:
+        self.cell.release()
+        _libc.munmap(ctypes.c_void_p(self._address), ctypes.c_size_t(mmap.PAGESIZE))
 
-    def wait_for(self, value: int, seconds: float, spin: bool) -> bool:
-        """Whether the word took the value. It may give up early; callers loop."""
-        cell = self._cell
-        if spin:
-            until = time.monotonic() + min(seconds, _SPIN_SECONDS)
-            while cell[0] != value and time.monotonic() < until:
-                pass
-        elif (seen := cell[0]) != value:
-            self._timeout[:] = divmod(int(seconds * 1e9), 10**9)
-            _syscall(self._call, self._address, _WAIT, seen, self._timeout)
-        return cell[0] == value
+    def _prepared(self, *arguments: int) -> Callable[[], object]:
+        numbers = (_FUTEX_CALL[platform.machine()], self._address, *arguments)
+        return functools.partial(_libc.syscall, *map(ctypes.c_long.from_param, numbers))
 
 
 def new_page(name: str) -> int:
     """A page that cannot be shrunk, which would kill whoever has it mapped."""
-    descriptor = os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    descriptor = os.memfd_create(f"moe-arena-{name}", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
     os.ftruncate(descriptor, mmap.PAGESIZE)
     fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
     return descriptor

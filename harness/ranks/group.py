@@ -16,7 +16,7 @@ from harness.ranks.output import Output
 from harness.ranks.placement import Placement
 from harness.report import Verdict
 
-_TICK_SECONDS = 0.05
+_TICK_SECONDS = futex.TICK_SECONDS
 # Looking at the process tree takes a core for a moment, so it waits until a call is long enough not to notice.
 _INSPECT_SECONDS = 0.25
 _GRACE_SECONDS = 0.15
@@ -50,22 +50,24 @@ class Group:
         self._build_budget = build_budget
         self._placement = Placement.choose(world_size, sorted(os.sched_getaffinity(0)))
         self._evidence = Evidence()
-        self._ticket = 0
 
     def spawn(self, files: dict[str, str], device: str) -> None:
-        release = futex.new_page("moe-arena-release")
+        release, countdown = futex.new_page("release"), futex.new_page("countdown")
         self._release = futex.Word(release, writable=True)
+        self._countdown = futex.Word(countdown, writable=True)
         futex.forbid_new_writers(release)
-        handed_over = [memory_file("sources", json.dumps(files).encode()), release]
-        descriptors = list(handed_over)
+        descriptors = [memory_file("sources", json.dumps(files).encode())]
+        handed_over = [*descriptors, release, countdown]
         for _ in range(self.world_size):
-            channel, their_socket = channel_pair()
-            finish = futex.new_page("moe-arena-finish")
+            channel, socket = channel_pair()
+            finish = futex.new_page("finish")
             word = futex.Word(finish, writable=False)
             rank = Rank(channel, memory_file("tensors"), word, Output(), memory_file("stacks"))
             self.ranks.append(rank)
-            descriptors += RankFiles(their_socket, rank.tensors, finish, rank.output.descriptor, rank.stacks)
-            handed_over += [their_socket, finish]
+            descriptors += RankFiles(
+                release, countdown, socket, rank.tensors, finish, rank.output.descriptor, rank.stacks
+            )
+            handed_over += [socket, finish]
         placement = self._placement
         order = {"do": "spawn", "device": device, "world_size": self.world_size, "spin": placement.spin}
         order |= {"cores": placement.rank_cores, "threads": placement.threads_per_rank}
@@ -91,25 +93,38 @@ class Group:
 
     def run(self, budget: Budget) -> int:
         """Releases the staged call. Returns the nanoseconds until the last rank had finished it."""
-        self._ticket += 1
-        ticket, spin = self._ticket, self._placement.spin
-        words = [rank.finish for rank in self.ranks]
+        release, countdown, spin = self._release, self._countdown, self._placement.spin
+        ticket = release.cell[0] + 1
+        cells = [rank.finish.cell for rank in self.ranks]
+        sleepers = [countdown.sleeper(left or 1, for_a_tick=True) for left in range(self.world_size + 1)]
         end = 0
 
         def all_finished() -> bool:
             nonlocal end
-            for word in words:
-                if not word.wait_for(ticket, _TICK_SECONDS, spin):
-                    self._listen(0)
-                    return False
+            until = time.monotonic() + _TICK_SECONDS
+            for cell in cells:
+                while cell[0] != ticket:
+                    if time.monotonic() > until:
+                        self._listen(0)
+                        return False
+                    if not spin:
+                        sleepers[min(countdown.cell[0], len(cells))]()
             end = time.perf_counter_ns()
             return True
 
+        def finished() -> set[int]:
+            return {rank for rank, cell in enumerate(cells) if cell[0] == ticket}
+
         with self._placement.judge_pinned():
+            countdown.cell[0] = self.world_size
             self.ask("run", budget, [{"ticket": ticket}] * self.world_size)
             start = time.perf_counter_ns()
-            self._release.set(ticket)
-            self._wait(all_finished, lambda: {rank for rank, word in enumerate(words) if word.value == ticket}, budget)
+            release.cell[0] = ticket
+            if not spin:
+                release.wake_all()
+            self._wait(all_finished, finished, budget)
+        release.cell[0] = ticket + 1
+        release.wake_all()
         return end - start
 
     def stop(self) -> None:
@@ -118,7 +133,11 @@ class Group:
         self._await_launcher("stopped")
 
     def close(self) -> None:
+        if self.ranks:
+            self._release.close()
+            self._countdown.close()
         for rank in self.ranks:
+            rank.finish.close()
             rank.channel.close()
             for descriptor in (rank.tensors, rank.output.descriptor, rank.stacks):
                 os.close(descriptor)

@@ -56,14 +56,14 @@ class Forker:
                     os.waitpid(process.pid, 0)
 
     def _spawn(self, order: Message, descriptors: list[int]) -> None:
-        sources, release, *own = descriptors
+        sources, *own = descriptors
         self._stage(json.loads(os.pread(sources, os.fstat(sources).st_size, 0)))
         width = len(RankFiles._fields)
         launcher = os.getpid()
         for rank in range(len(own) // width):
             pid = os.fork()
             if pid == 0:
-                self._become_rank(launcher, rank, RankFiles(*own[rank * width : (rank + 1) * width]), release, order)
+                self._become_rank(launcher, rank, RankFiles(*own[rank * width : (rank + 1) * width]), order)
             self._ranks[pid] = rank
         for descriptor in descriptors:
             os.close(descriptor)
@@ -77,7 +77,7 @@ class Forker:
         for name, text in files.items():
             (self._scratch / "work" / name).write_text(text, encoding="utf-8")
 
-    def _become_rank(self, launcher: int, rank: int, files: RankFiles, release: int, order: Message) -> NoReturn:
+    def _become_rank(self, launcher: int, rank: int, files: RankFiles, order: Message) -> NoReturn:
         try:
             processes.die_with_parent(launcher)
             signal.set_wakeup_fd(-1)
@@ -85,10 +85,10 @@ class Forker:
             os.dup2(files.output, 1)
             os.dup2(files.output, 2)
             self._judge.close()
-            _close_all_but({*files, release})
+            _close_all_but(set(files))
             os.environ["TMPDIR"] = tempfile.tempdir = str(self._scratch / "tmp")
             os.chdir(self._scratch / "work")
-            worker.run(rank, files, release, order)
+            worker.run(rank, files, order)
         except BaseException:  # noqa: BLE001 - a rank must never return into the launcher's loop
             traceback.print_exc()
         os._exit(1)
@@ -104,7 +104,9 @@ def _close_all_but(keep: set[int]) -> None:
     """Closes what belongs to the other ranks and to the launcher."""
     for link in list(Path("/proc/self/fd").iterdir()):
         with contextlib.suppress(OSError):
-            if int(link.name) not in {0, 1, 2, *keep} and str(link.readlink()).startswith(("/memfd:", "socket:", "pipe:")):
+            if int(link.name) not in {0, 1, 2, *keep} and str(link.readlink()).startswith(
+                ("/memfd:", "socket:", "pipe:")
+            ):
                 os.close(int(link.name))
 
 

@@ -24,7 +24,9 @@ class Stack:
 
     @property
     def is_waiting_for_peers(self) -> bool:
-        return bool(self.frames) and any(part in self.frames[-1][0] for part in ("/torch/distributed/", f"{PACKAGE}/kit/"))
+        return bool(self.frames) and any(
+            part in self.frames[-1][0] for part in ("/torch/distributed/", f"{PACKAGE}/kit/")
+        )
 
     def __str__(self) -> str:
         own = [frame for frame in self.frames if not is_harness_frame(frame[0])]

@@ -54,12 +54,13 @@ class Worker:
     _call: Callable[[], Any]
     _outputs: Callable[[Any], list[Tree]]
 
-    def __init__(self, rank: int, files: RankFiles, release: int, launch: Message) -> None:
+    def __init__(self, rank: int, files: RankFiles, launch: Message) -> None:
         self._rank = rank
         self._launch = launch
         self._judge = Channel(files.socket)
         self._tensors = files.tensors
-        self._release = Word(release, writable=False)
+        self._release = Word(files.release, writable=False)
+        self._countdown = Word(files.countdown, writable=True)
         self._finish = Word(files.finish, writable=True)
         self._inputs: list[Tree] = []
         self._result: Any = None
@@ -129,15 +130,22 @@ class Worker:
 
     def run(self, ticket: int) -> None:
         """The timed part. Its end is signalled through shared memory, not by a reply."""
-        call, synchronize, release, spin = self._call, self._device.synchronize, self._release, self._launch["spin"]
+        call, synchronize, release, finish = self._call, self._device.synchronize, self._release.cell, self._finish.cell
+        spin = self._launch["spin"]
+        wait, tell_judge = (int, int) if spin else (self._release.sleeper(ticket - 1), self._countdown.count_down)
+        wait_for_the_rest = self._release.sleeper(ticket)
         self._device.flush_caches()
         with SubmissionCode():
             self._judge.send({})
-            while not release.wait_for(ticket, 1.0, spin):
-                pass
+            while release[0] != ticket:
+                wait()
             self._result = call()
             synchronize()
-            self._finish.set(ticket)
+            finish[0] = ticket
+            tell_judge()
+            # Going back to the channel now would take the core from a rank that is still being timed.
+            while release[0] == ticket:
+                wait_for_the_rest()
 
     def hand_back(self, max_bytes: int) -> Message:
         with SubmissionCode():
@@ -177,15 +185,17 @@ class Worker:
             if tensor.layout != torch.strided:
                 raise RunFailure(Verdict.WRONG, f"returned a tensor with layout {tensor.layout}, not a dense one")
             if tensor.device != self._device.torch_device:
-                raise RunFailure(Verdict.WRONG, f"returned a tensor on {tensor.device}, not {self._device.torch_device}")
+                raise RunFailure(
+                    Verdict.WRONG, f"returned a tensor on {tensor.device}, not {self._device.torch_device}"
+                )
         return outputs
 
     def _read(self, description: Any) -> Tree:
         return map_tensors(self._device.stage, TreeFile(self._tensors).read(description))
 
 
-def run(rank: int, files: RankFiles, release: int, launch: Message) -> NoReturn:
-    for descriptor in (*files, release):
+def run(rank: int, files: RankFiles, launch: Message) -> NoReturn:
+    for descriptor in files:
         os.set_inheritable(descriptor, False)
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
@@ -193,7 +203,7 @@ def run(rank: int, files: RankFiles, release: int, launch: Message) -> NoReturn:
     faulthandler.enable(files.stacks)
     faulthandler.register(DUMP_STACKS_SIGNAL, files.stacks)
     _keep_freed_memory()
-    Worker(rank, files, release, launch).serve()
+    Worker(rank, files, launch).serve()
     os._exit(0)
 
 

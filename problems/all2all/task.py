@@ -5,9 +5,10 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypedDict
 
-import reference
 import torch
 from torch import Tensor
+
+import reference
 
 # (cfg, rank_data, rank, world_size), with `reference.MoEConfig` and `reference.RankTestData`.
 input_t = tuple[Any, Any, int, int]
@@ -26,7 +27,9 @@ class TestSpec(TypedDict):
 
 
 class Driver:
-    def __init__(self, submission: ModuleType, spec: TestSpec, constants: None, rank: int, device: torch.device) -> None:
+    def __init__(
+        self, submission: ModuleType, spec: TestSpec, constants: None, rank: int, device: torch.device
+    ) -> None:
         self._kernel = submission.custom_kernel
         self._cfg = reference.MoEConfig(
             spec["num_experts"], spec["experts_per_token"], spec["hidden_dim"], spec["max_num_tokens"]

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import mmap
+import os
 from collections.abc import Callable
 
 import numpy as np
@@ -13,6 +14,11 @@ from harness import kit
 
 HUGE_PAGE = 2 << 20
 buffers: list[NDArray[np.uint8]] = []
+
+# Where ranks share cores, the scheduler would often spread them unevenly.
+cores, world_size = sorted(os.sched_getaffinity(0)), int(os.environ["WORLD_SIZE"])
+if world_size % len(cores) == 0:
+    os.sched_setaffinity(0, {cores[int(os.environ["RANK"]) % len(cores)]})
 
 
 @functools.cache

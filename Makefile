@@ -1,0 +1,39 @@
+PY := .venv/bin/python
+SETUP := pyproject.toml constraints.txt scripts/make_env.sh
+NATIVE = $(shell find harness submissions tests -name '*.h' -o -name '*.cpp' -o -name '*.hip')
+
+.PHONY: run env test test-slow lint format bench
+
+run: .venv/.core  ## Time cpu_simd beside torch_collectives and the limit
+	$(PY) eval.py compare cpu_simd torch_collectives --device cpu
+
+env: .venv/.dev  ## Create .venv with the development tools
+
+test: .venv/.dev  ## The tests
+	$(PY) -m pytest -m "not slow and not gpu"
+
+test-slow: .venv/.dev  ## Whole suites, and installs from a wheel and from git
+	$(PY) -m pytest -m "slow and not gpu"
+
+lint: .venv/.dev
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	.venv/bin/clang-format --dry-run --Werror $(NATIVE)
+	$(PY) -m mypy
+	for kernel in submissions/*/; do $(PY) -m mypy $$kernel*.py || exit 1; done
+
+format: .venv/.dev
+	$(PY) -m ruff format .
+	.venv/bin/clang-format -i $(NATIVE)
+	$(PY) -m ruff check --fix .
+
+bench: .venv/.core  ## Measure the speed targets; wants a quiet machine
+	$(PY) -m benchmarks.targets
+
+.venv/.core: $(SETUP)
+	scripts/make_env.sh
+	touch $@
+
+.venv/.dev: $(SETUP)
+	scripts/make_env.sh dev
+	touch $@ .venv/.core

@@ -1,0 +1,171 @@
+// all2all over shared memory. Tokens pass in batches that fit the cache, through three stages:
+//   stage   the home rank puts a batch's rows and routes in its block
+//   serve   each expert rank reads the rows routed to it, applies its experts, and writes one row back for each
+//   gather  the home rank adds up what came back
+// One step stages batch b, serves b − 1 and gathers b − 2, so one barrier per batch is enough.
+// Each lane (see lanes.h) does this by itself, for its share of the tokens.
+#include <moe_arena/cpu.h>
+
+#include <algorithm>
+
+#include "lanes.h"
+#include "rows.h"
+
+namespace {
+
+constexpr int kMaxRanks = arena::Barrier::kMaxRanks;
+
+struct Shape {
+  int64_t rank, world_size, local_experts, top_k, hidden, max_tokens, lanes, batches;
+};
+
+constexpr size_t round_up(size_t bytes) { return (bytes + 63) / 64 * 64; }
+
+struct Route {
+  uint32_t ranks;            // bit r: the token has an expert on rank r, which is not its home
+  uint32_t first_reply;      // its replies follow one another, in the order of the ranks
+  float weights[kMaxRanks];  // the summed weights of its experts on each rank
+};
+
+struct Batch {
+  int64_t* tokens;
+  Route* routes;
+  char* rows;
+  char* replies;
+};
+
+// A lane's part of a rank's block: the barrier (rank 0's is used), three sets of routes, then two of rows and replies.
+class Layout {
+ public:
+  explicit Layout(const Shape& shape)
+      : capacity_((shape.max_tokens - 1) / (shape.lanes * shape.batches) + 1),
+        row_bytes_(round_up(shape.hidden * sizeof(Half))),
+        route_bytes_(64 + round_up(capacity_ * sizeof(Route))),
+        payload_bytes_(capacity_ * row_bytes_ * (1 + std::min(shape.top_k, shape.world_size))) {}
+
+  size_t bytes() const { return kStart + 3 * route_bytes_ + 2 * payload_bytes_; }
+  Half* row(char* rows, size_t index) const { return (Half*)(rows + index * row_bytes_); }
+
+  Batch batch(char* block, int64_t number) const {
+    char* routes = block + kStart + number % 3 * route_bytes_;
+    char* payload = block + kStart + 3 * route_bytes_ + number % 2 * payload_bytes_;
+    return {(int64_t*)routes, (Route*)(routes + 64), payload, payload + capacity_ * row_bytes_};
+  }
+
+ private:
+  static constexpr size_t kStart = round_up(sizeof(arena::Barrier));
+  size_t capacity_, row_bytes_, route_bytes_, payload_bytes_;
+};
+
+struct Context {
+  Shape shape;
+  const RowOps* ops;
+  Lanes* lanes;
+  Half* out;
+  char* blocks[kMaxRanks];
+};
+
+struct Call {
+  const Context& context;
+  const Half* x;
+  const int32_t* indices;
+  const float* weights;
+  int64_t tokens;
+  int lane;
+  const Shape& shape = context.shape;
+  const Layout layout{shape};
+
+  char* block(int64_t rank) const { return context.blocks[rank] + lane * layout.bytes(); }
+  int64_t first_token(int64_t batch) const {
+    return tokens * (lane * shape.batches + batch) / (shape.lanes * shape.batches);
+  }
+
+  const char* input(int64_t batch) const {
+    return (const char*)(x + first_token(std::min(batch, shape.batches)) * shape.hidden);
+  }
+
+  int run(arena::Clock::time_point deadline) const {
+    auto& barrier = *(arena::Barrier*)block(0);
+    for (int64_t step = 0; step <= shape.batches; ++step) {
+      if (step >= 2) gather(step - 2);
+      if (step >= 1) serve(step - 1);
+      if (step < shape.batches) stage(step);
+      const int late = barrier.arrive_and_wait(shape.rank, shape.world_size, deadline);
+      if (late != arena::Barrier::kAllArrived) return late;
+    }
+    // After the last barrier no peer touches this block until we stage again, so the next call may follow at once.
+    gather(shape.batches - 1);
+    finish_streaming();
+    return arena::Barrier::kAllArrived;
+  }
+
+  void stage(int64_t number) const {
+    const Batch batch = layout.batch(block(shape.rank), number);
+    const int64_t first = first_token(number);
+    *batch.tokens = first_token(number + 1) - first;
+    uint32_t replies = 0;
+    for (int64_t t = 0; t < *batch.tokens; ++t) {
+      Route route{0, replies, {}};
+      for (int64_t slot = (first + t) * shape.top_k; slot < (first + t + 1) * shape.top_k; ++slot) {
+        const int owner = indices[slot] / int32_t(shape.local_experts);
+        route.ranks |= 1u << owner;
+        route.weights[owner] += weights[slot];
+      }
+      route.ranks &= ~(1u << shape.rank);
+      replies += __builtin_popcount(route.ranks);
+      batch.routes[t] = route;
+      std::memcpy(layout.row(batch.rows, t), x + (first + t) * shape.hidden, shape.hidden * sizeof(Half));
+    }
+  }
+
+  void serve(int64_t number) const {
+    const uint32_t me = 1u << shape.rank;
+    Lookahead ahead{input(number + 1), input(number + 2)};
+    for (int64_t turn = 1; turn < shape.world_size; ++turn) {
+      const Batch batch = layout.batch(block((shape.rank + turn) % shape.world_size), number);
+      for (int64_t t = 0; t < *batch.tokens; ++t) {
+        const Route& route = batch.routes[t];
+        if (!(route.ranks & me)) continue;
+        Half* reply = layout.row(batch.replies, route.first_reply + __builtin_popcount(route.ranks & (me - 1)));
+        const float expert = 1 + shape.rank;
+        context.ops->scale(reply, layout.row(batch.rows, t), expert * route.weights[shape.rank], shape.hidden, ahead);
+      }
+    }
+  }
+
+  void gather(int64_t number) const {
+    const Batch batch = layout.batch(block(shape.rank), number);
+    for (int64_t t = 0; t < *batch.tokens; ++t) {
+      const Route& route = batch.routes[t];
+      const Half* rows[kMaxRanks];
+      const int count = __builtin_popcount(route.ranks);
+      for (int i = 0; i < count; ++i) rows[i] = layout.row(batch.replies, route.first_reply + i);
+      Half* target = context.out + (first_token(number) + t) * shape.hidden;
+      // The experts that live here need no journey.
+      if (const float own = (1 + shape.rank) * route.weights[shape.rank]; own != 0 || count == 0) {
+        context.ops->sum(target, layout.row(batch.rows, t), own, rows, count, shape.hidden);
+      } else {
+        context.ops->sum(target, rows[0], 1, rows + 1, count - 1, shape.hidden);
+      }
+    }
+  }
+};
+
+}  // namespace
+
+extern "C" {
+
+const RowOps* row_ops(const char* name) { return find_row_ops(name); }
+
+Lanes* start_lanes(const int* cores, int count, int own) { return new Lanes(cores, count, own); }
+
+size_t all2all_block_bytes(const Context* context) { return Layout(context->shape).bytes() * context->shape.lanes; }
+
+// Returns −1, or the rank that was waited for in vain.
+int all2all(const Context* context, const Half* x, const int32_t* indices, const float* weights, int64_t tokens,
+            double wait_seconds) {
+  const auto deadline = arena::deadline_after(wait_seconds);
+  return context->lanes->run(context->shape.lanes,
+                             [&](int lane) { return Call{*context, x, indices, weights, tokens, lane}.run(deadline); });
+}
+}

@@ -1,0 +1,115 @@
+// Arithmetic on rows of 16-bit floats, for each instruction set. The best one is chosen at run time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+using Half = uint16_t;
+
+// Input that will be needed next. Fetching it a line at a time hides its latency behind arithmetic.
+struct Lookahead {
+  const char* next;
+  const char* end;
+};
+
+struct RowOps {
+  // target = source × factor
+  void (*scale)(Half* target, const Half* source, float factor, size_t width, Lookahead& ahead);
+  // target = first × factor + Σ others, added in fp32. The target is not read again soon, so it may bypass the cache.
+  void (*sum)(Half* target, const Half* first, float factor, const Half* const* others, int count, size_t width);
+};
+
+namespace portable {
+
+template <class To, class From>
+inline To bit_cast(From from) {
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// Multiplying by 2¹¹² moves the exponent from fp16's bias to fp32's, and normalises subnormals on the way.
+inline float widen(Half half) {
+  const uint32_t magnitude = uint32_t(half & 0x7fff) << 13;
+  const uint32_t scaled = bit_cast<uint32_t>(bit_cast<float>(magnitude) * 0x1p112f);
+  const uint32_t not_finite = (half & 0x7c00) == 0x7c00 ? 0x7f800000 : 0;
+  return bit_cast<float>(scaled | not_finite | uint32_t(half & 0x8000) << 16);
+}
+
+// Rounds to the nearest, ties to even.
+inline Half narrow(float value) {
+  const uint32_t bits = bit_cast<uint32_t>(value), magnitude = bits & 0x7fffffff;
+  // Adding a half leaves a subnormal's ten bits, rounded, at the bottom of the mantissa.
+  const uint32_t subnormal = bit_cast<uint32_t>(bit_cast<float>(magnitude) + 0.5f) - 0x3f000000;
+  const uint32_t normal = (magnitude - 0x38000000 + 0xfff + (magnitude >> 13 & 1)) >> 13;
+  const uint32_t too_large = magnitude > 0x7f800000 ? 0x7e00 : 0x7c00;
+  return Half((bits >> 16 & 0x8000) | (magnitude >= 0x47800000  ? too_large
+                                       : magnitude < 0x38800000 ? subnormal
+                                                                : normal));
+}
+
+using Floats = float;
+constexpr size_t kLanes = 1;
+inline Floats load(const Half* from) { return widen(*from); }
+inline void store(Half* to, Floats values) { *to = narrow(values); }
+inline void stream(Half* to, Floats values) { store(to, values); }
+#include "row_loops.h"
+
+}  // namespace portable
+
+#ifdef __x86_64__
+#define PRAGMA(text) _Pragma(#text)
+#ifdef __clang__
+#define BEGIN_TARGET(features) PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define END_TARGET PRAGMA(clang attribute pop)
+#else
+#define BEGIN_TARGET(features) PRAGMA(GCC push_options) PRAGMA(GCC target(features))
+#define END_TARGET PRAGMA(GCC pop_options)
+#endif
+
+BEGIN_TARGET("avx2,f16c,fma")
+namespace avx2 {
+using Floats = __m256;
+constexpr size_t kLanes = 8;
+inline Floats load(const Half* from) { return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)from)); }
+inline __m128i narrow(Floats values) { return _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT); }
+inline void store(Half* to, Floats values) { _mm_storeu_si128((__m128i*)to, narrow(values)); }
+inline void stream(Half* to, Floats values) { _mm_stream_si128((__m128i*)to, narrow(values)); }
+#include "row_loops.h"
+}  // namespace avx2
+END_TARGET
+
+BEGIN_TARGET("avx512f,f16c")
+namespace avx512 {
+using Floats = __m512;
+constexpr size_t kLanes = 16;
+inline Floats load(const Half* from) { return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i*)from)); }
+inline __m256i narrow(Floats values) { return _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT); }
+inline void store(Half* to, Floats values) { _mm256_storeu_si256((__m256i*)to, narrow(values)); }
+inline void stream(Half* to, Floats values) { _mm256_stream_si256((__m256i*)to, narrow(values)); }
+#include "row_loops.h"
+}  // namespace avx512
+END_TARGET
+#endif
+
+// The named instruction set, or the best one for "". Null if this processor lacks it.
+inline const RowOps* find_row_ops(const char* name) {
+  const auto wanted = [name](const char* candidate) { return !*name || !std::strcmp(name, candidate); };
+#ifdef __x86_64__
+  if (wanted("avx512") && __builtin_cpu_supports("avx512f")) return &avx512::kOps;
+  // Every processor with AVX2 and FMA has F16C, which older compilers cannot ask about.
+  if (wanted("avx2") && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &avx2::kOps;
+#endif
+  return wanted("portable") ? &portable::kOps : nullptr;
+}
+
+// Orders streamed stores before whatever follows.
+inline void finish_streaming() {
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
+}
