@@ -10,10 +10,10 @@ run: .venv/.core  ## Time cpu_simd beside torch_collectives and the limit
 env: .venv/.dev  ## Create .venv with the development tools
 
 test: .venv/.dev  ## The tests
-	$(PY) -m pytest -m "not slow and not gpu"
+	$(PY) -m pytest -n 2 -m "not slow and not gpu"
 
 test-slow: .venv/.dev  ## Whole suites, and installs from a wheel and from git
-	$(PY) -m pytest -m "slow and not gpu"
+	$(PY) -m pytest -n 2 -m "slow and not gpu"
 
 lint: .venv/.dev
 	$(PY) -m ruff check .

@@ -1,6 +1,8 @@
 """The one path: every front end calls `evaluate` and renders the reports."""
 
 import contextlib
+import gc
+from collections.abc import Iterator
 
 from harness.errors import InputError
 from harness.judge.observer import Observer
@@ -28,6 +30,18 @@ def evaluate(request: Request, observer: Observer | None = None) -> list[Report]
         launchers = [start_launcher() for _ in plan.submissions]
         control_launcher = start_launcher() if plan.benchmarks else None
         # Imported only now, so that the launchers import torch while we do.
-        from harness.judge.run import Run
+        with _garbage_collection_paused():
+            from harness.judge.run import Run
 
         return Run(plan, launchers, control_launcher, observer or Observer()).execute()
+
+
+@contextlib.contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

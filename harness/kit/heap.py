@@ -1,10 +1,9 @@
 """The symmetric heap: an equal block of memory on every rank, which all ranks can address."""
 
-import contextlib
 import ctypes
 import mmap
 import os
-from typing import Any
+import struct
 
 import torch
 import torch.distributed as dist
@@ -14,6 +13,7 @@ from .lifetime import at_end_of_case
 
 _HUGE_PAGE = 2 << 20
 _MADV_COLLAPSE, _MAP_FIXED, _MAP_NORESERVE = 25, 0x10, 0x4000
+_OFFER = struct.Struct("q64s")
 _libc = ctypes.CDLL(None)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
@@ -48,37 +48,37 @@ def symmetric_heap(nbytes: int, *, huge_pages: bool = False) -> SymmetricHeap:
 
     On the CPU only the pages that are used take up memory, unless `huge_pages` asks for all of them at once.
     """
-    sizes = gather(nbytes)
-    if nbytes <= 0 or len(set(sizes)) > 1:
-        raise ValueError(f"symmetric_heap needs the same positive size on every rank, but got {sizes}")
     heap = SymmetricHeap(_shared_memory_blocks(nbytes, huge_pages))
     at_end_of_case(heap.close)
     return heap
 
 
-def gather(value: Any) -> list[Any]:
-    values: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(values, value)
-    return values
+def _exchange(nbytes: int, handle: bytes) -> list[bytes]:
+    """Every rank's handle, padded with zeros, in one collective."""
+    own = torch.tensor(list(_OFFER.pack(nbytes, handle)), dtype=torch.uint8)
+    own = own.cuda() if dist.get_backend() == "nccl" else own
+    everyones = own.new_empty(dist.get_world_size() * len(own))
+    dist.all_to_all_single(everyones, own.repeat(dist.get_world_size()))
+    sizes, handles = zip(*_OFFER.iter_unpack(bytes(everyones.tolist())), strict=True)
+    if nbytes <= 0 or len(set(sizes)) > 1:
+        raise ValueError(f"symmetric_heap needs the same positive size on every rank, but got {list(sizes)}")
+    return list(handles)
 
 
 def _shared_memory_blocks(nbytes: int, huge_pages: bool) -> list[Tensor]:
-    """One nameless file that rank 0 makes and the others open; it vanishes with the last process that maps it."""
-    stride = -(-nbytes // _HUGE_PAGE) * _HUGE_PAGE
-    size = stride * dist.get_world_size()
-    with contextlib.ExitStack() as files:
-        path = None
-        if dist.get_rank() == 0:
-            descriptor = os.memfd_create("moe-arena-heap")
-            files.callback(os.close, descriptor)
-            os.ftruncate(descriptor, size)
-            path = f"/proc/{os.getpid()}/fd/{descriptor}"
-        file = files.enter_context(open(gather(path)[0], "r+b"))  # noqa: PTH123
-        memory = _map_aligned(file.fileno(), size)
+    """Each block is a nameless file, which vanishes with the last process that maps it."""
+    size = max(1, -(-nbytes // _HUGE_PAGE)) * _HUGE_PAGE
+    with os.fdopen(os.memfd_create("moe-arena-heap"), "r+b") as own:
+        own.truncate(size)
         if huge_pages:
-            _use_huge_pages(memory[dist.get_rank() * stride :][:stride])
-        gather(None)
-    return [memory[start : start + nbytes] for start in range(0, size, stride)]
+            _use_huge_pages(_map_aligned(own.fileno(), size))
+        blocks = []
+        for path in _exchange(nbytes, f"/proc/{os.getpid()}/fd/{own.fileno()}".encode()):
+            with open(path.rstrip(b"\0"), "r+b") as file:  # noqa: PTH123
+                blocks.append(_map_aligned(file.fileno(), size)[:nbytes])
+        # Ours must stay open until every peer has opened it.
+        _exchange(nbytes, b"")
+    return blocks
 
 
 def _map_aligned(descriptor: int, size: int) -> Tensor:
@@ -94,5 +94,5 @@ def _map_aligned(descriptor: int, size: int) -> Tensor:
 
 def _use_huge_pages(block: Tensor) -> None:
     """Works from Linux 6.1 on, even where shared memory gets no huge pages by default. Elsewhere it does nothing."""
-    block[:: mmap.PAGESIZE] = 0
+    block[::_HUGE_PAGE] = 0
     _libc.madvise(block.data_ptr(), len(block), _MADV_COLLAPSE)

@@ -13,6 +13,8 @@ from harness.ranks import processes
 from harness.ranks.channel import channel_pair, memory_file
 
 _EXIT_SECONDS = 10
+# Collecting garbage while torch is imported finds none, and takes a good part of the time.
+_START = "import gc; gc.disable(); from harness.ranks.launcher import main; main()"
 
 
 class Launcher:
@@ -23,7 +25,7 @@ class Launcher:
         self._log = memory_file("launcher")
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "harness.ranks.launcher", str(theirs), str(self.scratch)],
+                [sys.executable, "-c", _START, str(theirs), str(self.scratch)],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,

@@ -115,6 +115,7 @@ def main() -> NoReturn:
     processes.adopt_orphans()
     # A collection in a rank would otherwise walk, and so copy, all of torch's objects.
     gc.freeze()
+    gc.enable()
     scratch.mkdir(mode=0o700, exist_ok=True)
     forker = Forker(judge, scratch)
     try:
@@ -123,7 +124,3 @@ def main() -> NoReturn:
         forker.end_descendants()
         shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main()

@@ -66,11 +66,12 @@ def kernel_for(data: input_t) -> Callable[[input_t], output_t]:
     batch_bytes = BATCH_BYTES if lanes > 1 else 3 * BATCH_BYTES
     batches = max(1, min(max_tokens // lanes, round(expected_bytes / lanes / batch_bytes)))
 
-    out = kit.symmetric_heap(max_tokens * hidden * 2, huge_pages=True).local.view(cfg.out_dtype).view(-1, hidden)
     shape = (rank, world_size, cfg.num_experts // world_size, top_k, hidden, max_tokens, lanes, batches)
-    context = Context(shape, row_ops, threads, out.data_ptr())
-    heap = kit.symmetric_heap(library.all2all_block_bytes(ctypes.byref(context)), huge_pages=True)
-    context.blocks[:world_size] = heap.pointers
+    context = Context(shape, row_ops, threads)
+    block_bytes = library.all2all_block_bytes(ctypes.byref(context))
+    heap = kit.symmetric_heap(block_bytes + max_tokens * hidden * 2, huge_pages=True)
+    out = heap.local[block_bytes:].view(cfg.out_dtype).view(max_tokens, hidden)
+    context.blocks[:world_size], context.out = heap.pointers, out.data_ptr()
 
     # With cold caches every lookup costs microseconds, so the timed part gets by on a closure.
     all2all = functools.partial(library.all2all, ctypes.pointer(context))

@@ -1,0 +1,63 @@
+"""Ways to run the product, shared by the tests."""
+
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+from harness.judge.evaluate import evaluate
+from harness.judge.request import Request
+from harness.report import Mode
+
+ROOT = Path(__file__).parent.parent
+EVAL = [sys.executable, str(ROOT / "eval.py")]
+RELAY = str(ROOT / "tests/problems/relay")
+
+
+def case(experts=8, top_k=2, hidden=64, tokens=8, **more):
+    keys = {"num_experts": experts, "experts_per_token": top_k, "hidden_dim": hidden, "max_num_tokens": tokens} | more
+    return "; ".join(f"{key}: {value}" for key, value in keys.items())
+
+
+def run(submission, *cases, mode=Mode.TEST, **options):
+    """One report from real ranks: on the given cases, else on the suite, else on one tiny case."""
+    cases = cases or ([] if "suite" in options else [case()])
+    options = {"device": "cpu", "seed": 1} | options
+    return evaluate(Request(submissions=[str(submission)], cases=cases, mode=mode, **options))[0]
+
+
+def assert_passed(report):
+    assert report.verdict == "pass", f"{report.message}\n{report.detail}\n{report.output}"
+
+
+def command(*arguments, **options):
+    return subprocess.run([*EVAL, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+
+
+def kernel(before="pass", after="pass", top=""):
+    """The source of an honest all2all entry, with statements around the call. `before` is on line 9."""
+    return "\n".join(
+        [
+            "import ctypes, os, subprocess, sys, time",
+            "import torch, torch.distributed as dist",
+            "from reference import ref_kernel",
+            top,
+            "",
+            "",
+            "def custom_kernel(data):",
+            "    cfg, rank_data, rank, world_size = data",
+            textwrap.indent(textwrap.dedent(before).strip(), "    "),
+            "    out = ref_kernel(data)",
+            textwrap.indent(textwrap.dedent(after).strip(), "    "),
+            "    return out",
+            "",
+        ]
+    )
+
+
+def eventually(condition, seconds=60):
+    until = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < until, "it never happened"
+        time.sleep(0.05)

@@ -1,0 +1,68 @@
+import ctypes
+import shutil
+
+import numpy as np
+import pytest
+from support import ROOT, assert_passed, case, run
+
+from harness import kit
+
+AWKWARD = [
+    case(8, 1, 1, 1),
+    case(24, 7, 7176, 9, burst=12),
+    case(15, 9, 72, 40, world_size=5, burst=6),
+    case(2, 2, 2880, 3, world_size=1),
+    case(256, 8, 7168, 100, burst=3),
+]
+
+
+@pytest.mark.parametrize("name", ["cpu_simd", "torch_collectives"])
+def test_awkward_shapes_and_bursts(name):
+    assert_passed(run(name, *AWKWARD))
+
+
+@pytest.mark.parametrize("instruction_set", ["avx512", "avx2", "portable"])
+def test_each_instruction_set(monkeypatch, instruction_set):
+    monkeypatch.setenv("CPU_SIMD_ISA", instruction_set)
+    report = run("cpu_simd", case(16, 5, 2888, 9), case(16, 5, 128, 9))
+    if report.verdict == "unsupported" and instruction_set != "portable":
+        pytest.skip(report.message)
+    assert_passed(report)
+
+
+def test_portable_conversions_are_numpys_to_the_bit(write):
+    source = write(f"""
+        #include "{ROOT}/submissions/cpu_simd/rows.h"
+        extern "C" void widen(float* to, Half* from, int n) {{ while (n--) to[n] = portable::widen(from[n]); }}
+        extern "C" void narrow(Half* to, float* from, int n) {{ while (n--) to[n] = portable::narrow(from[n]); }}
+    """, "convert.cpp")  # fmt: skip
+    library = kit.build(source)
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    finite = np.sort(halves[np.isfinite(halves)].astype(np.float32))
+    ties = (finite[1:] + finite[:-1]) / 2
+    floats = np.concatenate([finite, ties, np.nextafter(ties, 0), np.float32([65520, 1e9, -np.inf, np.nan])])
+    for convert, values, dtype in ((library.widen, halves, np.float32), (library.narrow, floats, np.float16)):
+        converted = np.empty(len(values), dtype)
+        convert(ctypes.c_void_p(converted.ctypes.data), ctypes.c_void_p(values.ctypes.data), len(values))
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.testing.assert_array_equal(converted, values.astype(dtype))
+
+
+def test_a_bounded_wait_names_the_rank_that_never_came(tmp_path):
+    entry = shutil.copytree(ROOT / "submissions/cpu_simd", tmp_path / "stuck") / "submission.py"
+    stuck = "    kernel_for(data)\n    while data[2] == 3: pass\n    return kernel_for("
+    entry.write_text(entry.read_text().replace("    return kernel_for(", stuck))
+    report = run(entry.parent, timeout=5)
+    assert (report.verdict, report.rank) == ("timeout", 3) and "gave up waiting for rank 3" in report.message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["reference", "cpu_simd", "torch_collectives"])
+@pytest.mark.parametrize("suite", ["tests", "benchmarks", "decode"])
+def test_whole_suites(name, suite):
+    assert_passed(run(name, suite=suite))
+
+
+@pytest.mark.slow
+def test_prefill():
+    assert_passed(run("cpu_simd", suite="prefill"))
