@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from harness.cli import authoring
+from harness.cli import authoring, compiling, doctor
 from harness.cli.running import run_command
 from harness.cli.text import harmless
 from harness.errors import InputError
@@ -36,6 +36,8 @@ app.command("compare", help="Time several submissions in one run, interleaved, a
 app.command("list")(authoring.list_everything)
 app.command("new")(authoring.new)
 app.command("pack")(authoring.pack)
+app.command("compile")(compiling.compile_kernels)
+app.command("doctor")(doctor.doctor)
 
 
 def main() -> NoReturn:

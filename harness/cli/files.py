@@ -24,3 +24,10 @@ def write(path: Path, text: str, *, overwrite: bool) -> None:
         raise InputError(f"{path} already exists; choose another name with --output, or pass --force") from None
     except OSError as error:
         raise InputError(f"{path}: cannot write it: {error.strerror}") from None
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot make this folder: {error.strerror}") from None

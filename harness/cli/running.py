@@ -21,6 +21,10 @@ SUBMISSION_HELP = "A .py file, a folder with submission.py, or the name of a shi
 ProblemOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="A name or a folder. Default: the #!POPCORN line, else all2all.")
 ]
+SuiteOption = Annotated[str | None, typer.Option(metavar="NAME", help="A suite from `list`.")]
+CaseOption = Annotated[
+    list[str] | None, typer.Option(metavar="SPEC", help="'model: DeepSeek-V3; max_num_tokens: 64'. Repeatable.")
+]
 ShapesOption = Annotated[Path | None, typer.Option(metavar="FILE", help="More models and suites, like shapes.yaml.")]
 
 
@@ -30,11 +34,9 @@ def run_command(mode: Mode, comparing: bool = False) -> Callable[..., None]:
             list[str], typer.Argument(metavar="SUBMISSION..." if comparing else "SUBMISSION", help=SUBMISSION_HELP)
         ],
         problem: ProblemOption = None,
-        device: Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or rocm.")] = "auto",
-        suite: Annotated[str | None, typer.Option(metavar="NAME", help="A suite from `list`.")] = None,
-        case: Annotated[
-            list[str] | None, typer.Option(metavar="SPEC", help="'model: DeepSeek-V3; max_num_tokens: 64'. Repeatable.")
-        ] = None,
+        device: Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda, rocm, or emulated to force that.")] = "auto",
+        suite: SuiteOption = None,
+        case: CaseOption = None,
         shapes: ShapesOption = None,
         world_size: Annotated[int | None, typer.Option(metavar="N", help="Ranks for every case, 1 to 8.")] = None,
         seed: Annotated[int | None, typer.Option(metavar="N", help="Of values and routing. Default: fresh.")] = None,

@@ -1,24 +1,40 @@
 """What differs between rocm, cuda and cpu. The judge is the same on all of them."""
 
+from collections.abc import Callable
+from typing import NoReturn
+
 from harness.devices.base import Machine, RankDevice
 from harness.devices.cpu import CpuMachine, CpuRank
 from harness.devices.gpu import GpuMachine, GpuRank, gpu_kind, why_unavailable
-from harness.errors import InputError, unknown
+from harness.errors import InputError, RunFailure, unknown
 
-__all__ = ["Machine", "RankDevice", "attach", "find_machine"]
+__all__ = ["EMULATED", "Machine", "RankDevice", "attach", "find_machine"]
+
+EMULATED = "emulated"
+DEVICES = ("auto", "cpu", "cuda", "rocm", EMULATED)
 
 
 def find_machine(device: str) -> Machine:
-    """The judge's view of `auto`, `cpu`, `cuda` or `rocm`."""
+    """The judge's view."""
     device = device.lower()
-    if device not in ("auto", "cpu", "cuda", "rocm"):
-        raise InputError(unknown("device", device, ("auto", "cpu", "cuda", "rocm")))
-    kind = None if device == "cpu" else gpu_kind()
+    if device not in DEVICES:
+        raise InputError(unknown("device", device, DEVICES))
+    kind = None if device in ("cpu", EMULATED) else gpu_kind()
     if device in ("cuda", "rocm") and device != kind:
         raise InputError(f"--device {device}: {why_unavailable(device)}; --device cpu runs anywhere")
     return GpuMachine(kind) if kind else CpuMachine()
 
 
-def attach(device: str, rank: int, world_size: int) -> RankDevice:
-    """A rank's view."""
-    return CpuRank(world_size) if device == "cpu" else GpuRank(rank, world_size)
+def attach(device: str, rank: int, world_size: int, fail: Callable[[RunFailure], NoReturn]) -> RankDevice:
+    """A rank's view. `device` may also be a GPU architecture to compile for. `fail` reports from any thread."""
+    if device == "cpu":
+        return CpuRank(world_size)
+    if device in ("cuda", "rocm"):
+        return GpuRank(rank, world_size)
+    if device == EMULATED:
+        from harness.devices.emulator.rank import EmulatedRank
+
+        return EmulatedRank(rank, world_size, fail)
+    from harness.devices.offline.rank import CompilingRank
+
+    return CompilingRank(device, rank, world_size, fail)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from harness.kit import waits
 from harness.report import Hardware
 
 
@@ -41,6 +42,9 @@ class RankDevice(ABC):
 
     def stage(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.torch_device)
+
+    def allow_waits(self, seconds: float) -> None:
+        waits.set_wait_seconds(seconds)
 
     @abstractmethod
     def synchronize(self) -> None:

@@ -39,11 +39,11 @@ class CpuMachine(Machine):
 class CpuRank(RankDevice):
     torch_device = torch.device("cpu")
     backend = "gloo"
+    _resident_at_reset = 0
 
     def __init__(self, world_size: int) -> None:
         # Together the ranks read twice the caches' size. Reading leaves no dirty line for the timed call to evict.
         self._sweep = np.ones(min(2 * host.cache_bytes() // world_size, _MAX_SWEEP_BYTES), np.uint8)[::_CACHE_LINE]
-        self._resident_at_reset = 0
 
     def synchronize(self) -> None:
         pass

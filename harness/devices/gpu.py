@@ -7,6 +7,7 @@ import torch
 
 from harness.devices import host
 from harness.devices.base import Machine, RankDevice, Rates
+from harness.kit import gpu as kit_gpu
 from harness.report import Hardware
 
 # From the makers' data sheets: one direction of a link, HBM, and dense 16-bit matrix arithmetic.
@@ -83,6 +84,7 @@ class GpuRank(RankDevice):
         shared = shares_one_gpu(world_size)
         self.torch_device = torch.device("cuda", 0 if shared else rank)
         torch.cuda.set_device(self.torch_device)
+        kit_gpu.use(kit_gpu.Gpu("rocm" if torch.version.hip else "cuda"))
         # NCCL and RCCL, which torch also calls "nccl", refuse two ranks on one GPU.
         self.backend = "gloo" if shared else "nccl"
         self.bound_device = None if shared else self.torch_device

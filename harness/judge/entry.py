@@ -4,7 +4,10 @@ import shlex
 import sys
 from pathlib import Path
 
+from harness.catalog import needs
 from harness.catalog.cases import Case
+from harness.catalog.problems import Problem
+from harness.devices import EMULATED
 from harness.catalog.submissions import ENTRY_FILE, Submission
 from harness.catalog.textfile import read_text
 from harness.errors import RunFailure
@@ -17,15 +20,30 @@ from harness.report import CaseReport, Hardware, Mode, Report, SubmissionId, Ver
 _MAX_OUTPUT_CHARACTERS = 32 << 10
 
 
+def team_for(submission: Submission, problem: Problem, launcher: Launcher, device: str) -> Team:
+    files = {name: read_text(path) for name, path in problem.files.items()} | submission.files
+    # On a real GPU nothing is imported ahead, lest it touch the GPU before the fork.
+    return Team(launcher, files, device, [] if device in ("cuda", "rocm") else needs.slow_imports(submission))
+
+
+def with_authors_paths(text: str, submission: Submission, problem: Problem, launcher: Launcher) -> str:
+    work = launcher.scratch / "work"
+    for name, path in (problem.files | {ENTRY_FILE: submission.entry_path}).items():
+        text = text.replace(str(work / name), str(path))
+    return text.replace(str(work), str(submission.entry_path.parent))
+
+
 class Entry:
     def __init__(
         self, submission: Submission, plan: Plan, hardware: Hardware, seed: int, launcher: Launcher, observer: Observer
     ) -> None:
         problem = plan.problem
-        files = {name: read_text(path) for name, path in problem.files.items()} | submission.files
-        self.team = Team(launcher, files, hardware.device)
+        asked = plan.request.device.lower()
+        emulated = asked == EMULATED or (hardware.device == "cpu" and needs.needs_gpu(submission))
+        self.team = team_for(submission, problem, launcher, EMULATED if emulated else hardware.device)
         identity = SubmissionId(submission.name, submission.sha256)
-        self.report = Report(problem.name, problem.version, identity, hardware, seed, plan.request.mode)
+        self.report = Report(problem.name, problem.version, identity, hardware, seed, plan.request.mode, emulated=emulated)
+        self._device = asked if asked == EMULATED else hardware.device
         self.submission = submission
         self._plan = plan
         self._observer = observer
@@ -65,15 +83,11 @@ class Entry:
             self._observer.case_ended(report, result)
 
     def _with_authors_paths(self, text: str) -> str:
-        work, entry_path = self.team.launcher.scratch / "work", self.submission.entry_path
-        text = text.replace(str(work / ENTRY_FILE), str(entry_path))
-        for name, path in self._plan.problem.files.items():
-            text = text.replace(str(work / name), str(path))
-        return text.replace(str(work), str(entry_path.parent))
+        return with_authors_paths(text, self.submission, self._plan.problem, self.team.launcher)
 
     def _command(self, case: Case, mode: Mode, seed: int) -> str:
         program = ["python", sys.argv[0]] if Path(sys.argv[0]).name == "eval.py" else ["moe-arena"]
-        options = ["--problem", self._plan.problem.argument, "--device", self.report.hardware.device]
+        options = ["--problem", self._plan.problem.argument, "--device", self._device]
         options += ["--case", case.line, "--seed", str(seed)]
         if self._plan.request.timeout is not None:
             options += ["--timeout", f"{self._plan.request.timeout:g}"]

@@ -61,14 +61,21 @@ class Run:
             write_score(entry.report)
             count = len(entry.report.cases)
             entry.report.message = f"passed {count} case{'s' * (count != 1)}"
+            entry.report.message += " on the emulated GPU, which gives no score" * entry.report.emulated
         return reports
 
     def _test(self) -> None:
         for case in self._plan.tests:
-            if entries := self._launch(case, Mode.TEST, self._seed, afresh=False):
-                results = {entry: _new_result(entry, case) for entry in entries}
-                self._case_run(case, results, Mode.TEST, self._seed).check()
-                self._end_step(results)
+            self._check(case, self._running())
+        # An emulated time is never a score, so an emulated entry's benchmarks are only checked.
+        for case in self._plan.benchmarks:
+            self._check(case, [entry for entry in self._running() if entry.report.emulated])
+
+    def _check(self, case: Case, entries: list[Entry]) -> None:
+        if entries := self._launch(entries, case, Mode.TEST, self._seed, afresh=False):
+            results = {entry: _new_result(entry, case) for entry in entries}
+            self._case_run(case, results, Mode.TEST, self._seed).check()
+            self._end_step(results)
 
     def _benchmark(self, control: Control) -> None:
         measurements: dict[tuple[Entry, int], Measurements] = {}
@@ -76,7 +83,7 @@ class Run:
             # Each launch is the `benchmark` run of its own seed, which is what reproduces a failure in it.
             seed = self._seed + launch
             for position, case in enumerate(self._plan.benchmarks):
-                entries = self._launch(case, Mode.BENCHMARK, seed, afresh=position == 0)
+                entries = self._launch(self._timed(), case, Mode.BENCHMARK, seed, afresh=position == 0)
                 if not entries:
                     return
                 if launch == 0:
@@ -88,19 +95,19 @@ class Run:
                     measurements[entry, position].add_launch(samples)
                 self._end_step(results)
         empty_call_ns = statistics.median(control.empty_call_ns() for _ in range(_EMPTY_CALLS))
-        for entry in self._running():
+        for entry in self._timed():
             entry.report.empty_call_ns = empty_call_ns
 
-    def _launch(self, case: Case, mode: Mode, seed: int, afresh: bool) -> list[Entry]:
+    def _launch(self, entries: list[Entry], case: Case, mode: Mode, seed: int, afresh: bool) -> list[Entry]:
         """The entries whose ranks are ready for the case."""
-        for entry in self._running():
+        for entry in entries:
             if afresh or entry.team.world_size != case.world_size:
                 self._observer.working(f"importing and building {entry.submission.name}", self._steps_done)
                 try:
                     entry.launch(case.world_size)
                 except RunFailure as failure:
                     entry.fail(failure, case, None, mode, seed)
-        return self._running()
+        return [entry for entry in entries if entry.is_running]
 
     def _case_run(self, case: Case, results: dict[Entry, CaseReport], mode: Mode, seed: int) -> CaseRun:
         def progress(activity: str, fraction: float) -> None:
@@ -110,8 +117,9 @@ class Run:
 
     def _end_step(self, results: dict[Entry, CaseReport]) -> None:
         self._steps_done += 1
-        for entry in self._running():
-            self._observer.case_ended(entry.report, results[entry])
+        for entry, result in results.items():
+            if entry.is_running:
+                self._observer.case_ended(entry.report, result)
 
     def _record_fault(self, error: Exception) -> None:
         for entry in self._running():
@@ -127,6 +135,9 @@ class Run:
 
     def _running(self) -> list[Entry]:
         return [entry for entry in self._entries if entry.is_running]
+
+    def _timed(self) -> list[Entry]:
+        return [entry for entry in self._running() if not entry.report.emulated]
 
 
 def _new_result(entry: Entry, case: Case) -> CaseReport:

@@ -32,12 +32,13 @@ class Timing:
 
 
 class Team:
-    def __init__(self, launcher: Launcher, files: dict[str, str], device: str) -> None:
+    def __init__(self, launcher: Launcher, files: dict[str, str], device: str, preload: Sequence[str] = ()) -> None:
         self.launcher = launcher
         self.device = device
         self.budget = Budget("a case", 0)
         self.longest_wait = float("inf")
         self._files = files
+        self._preload = list(preload)
         self._group: Group | None = None
         self._max_output_bytes = 0
         self._cases = 0
@@ -56,7 +57,7 @@ class Team:
             self._group.stop()
             self._group.close()
         self._group = Group(self.launcher, world_size, Budget("building", build_seconds))
-        self._group.spawn(self._files, self.device)
+        self._group.spawn(self._files, self.device, self._preload)
         self._group.ask("load", Budget("importing", import_seconds))
 
     def set_up(self, spec: Spec, constants: Sequence[Tree], seconds: float, max_output_bytes: int) -> None:

@@ -7,10 +7,12 @@ from .errors import BuildError, Unsupported, WaitTimeout
 from .heap import SymmetricHeap, symmetric_heap
 from .lifetime import per_case
 from .native import build
+from .peers import Peers
 from .waits import wait_seconds
 
 __all__ = [
     "BuildError",
+    "Peers",
     "SymmetricHeap",
     "Unsupported",
     "WaitTimeout",

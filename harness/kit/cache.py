@@ -1,13 +1,17 @@
 """Builds that are made once per machine, however many ranks and runs ask at the same time."""
 
+import ctypes
 import fcntl
 import hashlib
 import os
+import platform
+import re
 import subprocess
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from .errors import BuildError, Unsupported
+from .sources import INCLUDE, Sources
 
 
 def cache_folder() -> Path:
@@ -18,7 +22,7 @@ def cache_folder() -> Path:
 
 def cached(name: str, ingredients: Iterable[str | bytes], make: Callable[[Path], None]) -> Path:
     """The file that `make` writes, kept under a hash of everything that it depends on."""
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(platform.machine().encode())
     for ingredient in ingredients:
         digest.update(hashlib.sha256(os.fsencode(ingredient)).digest())
     folder = cache_folder() / digest.hexdigest()[:32]
@@ -54,3 +58,19 @@ def run_compiler(command: list[str], folder: Path) -> str:
     if done.returncode != 0:
         raise BuildError(log)
     return log
+
+
+def build_library(compiler: list[str], sources: Sources, target: str = "") -> ctypes.CDLL:
+    command = [*compiler, "-std=c++17", "-O3", "-shared", f"-I{INCLUDE}"]
+
+    def make(library: Path) -> None:
+        run_compiler([*command, *map(str, sources.paths), *sources.flags, "-o", str(library)], sources.folder)
+
+    ingredients = [tool_identity(command[0]), target, *command, *sources.ingredients(INCLUDE / "on_cuda")]
+    return ctypes.CDLL(str(cached("library.so", ingredients, make)))
+
+
+def processor_identity() -> str:
+    """For builds with -march=native, since a home folder can be shared by unlike machines."""
+    found = re.search(r"^(flags|Features)\s*:.*$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return found[0] if found else ""

@@ -12,7 +12,7 @@ from harness.ranks.stacks import Stack
 from harness.report import Verdict
 
 _ECHO = re.compile(r"Connection (closed|reset) by peer|Broken pipe|remote process exited|ncclRemoteError")
-_SIGNAL_HINTS = {signal.SIGKILL: "; the machine may have run out of memory"}
+_SIGNAL_HINTS: dict[int, str] = {signal.SIGKILL: "; the machine may have run out of memory"}
 
 
 def for_tampering(rank: int, error: ProtocolError) -> RunFailure:
@@ -22,13 +22,16 @@ def for_tampering(rank: int, error: ProtocolError) -> RunFailure:
 def for_exits(exits: dict[int, int], world_size: int, dumps: list[str]) -> RunFailure:
     """`exits` is in the order in which the ranks ended."""
     rank, code = next(iter(exits.items()))
+    stack = Stack.parse(dumps[rank])
     if code >= 0:
         what = f"exited early with code {code}"
+    elif code == -signal.SIGSEGV and stack.kernel:
+        what = f"an out-of-bounds access{stack.kernel}"
     else:
         name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
-        what = f"was killed by {name} ({signal.strsignal(-code)}){_SIGNAL_HINTS.get(-code, '')}"  # type: ignore[call-overload]
+        what = f"was killed by {name} ({signal.strsignal(-code)}){_SIGNAL_HINTS.get(-code, '')}"
     alike = [other for other, other_code in exits.items() if other_code == code]
-    return RunFailure(Verdict.CRASH, what + _others(alike, world_size), rank=rank, detail=str(Stack.parse(dumps[rank])))
+    return RunFailure(Verdict.CRASH, what + _others(alike, world_size), rank=rank, detail=str(stack))
 
 
 def for_failures(
@@ -63,7 +66,7 @@ def for_timeout(budget: Budget, world_size: int, finished: set[int], dumps: list
     company = Counter(suspects.values())
     rank = min(suspects, key=lambda suspect: company[suspects[suspect]])
     alike = [other for other in suspects if suspects[other] == suspects[rank]]
-    message = f"did not finish within {budget}{_others(alike, world_size)}"
+    message = f"did not finish within {budget}{stacks[rank].kernel}{_others(alike, world_size)}"
     return RunFailure(Verdict.TIMEOUT, message, rank=rank, detail=str(stacks[rank]))
 
 

@@ -1,7 +1,7 @@
 """How a rank describes its failure to the judge: whose fault it is, and the author's part of the traceback."""
 
+import re
 import traceback
-from pathlib import Path
 from types import TracebackType
 
 from harness.catalog.paths import PACKAGE
@@ -26,23 +26,34 @@ class SubmissionCode:
 
 
 def is_harness_frame(filename: str) -> bool:
-    return filename.startswith((f"{PACKAGE}/", "<frozen ")) or filename.endswith(("/task.py", "importlib/__init__.py"))
+    plumbing = ("/task.py", "importlib/__init__.py", "triton/runtime/interpreter.py", "triton/runtime/jit.py")
+    return filename.startswith((f"{PACKAGE}/", "<frozen ")) or filename.endswith(plumbing)
+
+
+def is_authors_frame(filename: str) -> bool:
+    """In a staged file, or in one that a packed submission has unpacked."""
+    return re.search(r"/moe-arena-\w+/(work|tmp)/", filename) is not None and not is_harness_frame(filename)
 
 
 def describe_failure(error: BaseException) -> Message:
     if isinstance(error, RunFailure):
         return _failure(error.verdict, error.message, error.detail)
+    if isinstance(error, Unsupported):
+        return _failure(Verdict.UNSUPPORTED, str(error) + _authors_line(error), "")
     frames = traceback.extract_tb(error.__traceback__)
-    if _BLAME not in vars(error) and not any(Path(frame.filename).name == "submission.py" for frame in frames):
+    if _BLAME not in vars(error) and not any(is_authors_frame(frame.filename) for frame in frames):
         return _failure(Verdict.FAULT, _headline(error), "".join(traceback.format_exception(error)))
     if isinstance(error, BuildError):
         return _failure(Verdict.CRASH, str(error), error.log[:_MAX_CHARACTERS])
     detail = _authors_traceback(error)
-    if isinstance(error, Unsupported):
-        return _failure(Verdict.UNSUPPORTED, str(error), detail)
     if isinstance(error, WaitTimeout):
-        return _failure(Verdict.TIMEOUT, str(error), detail) | {"waited_for": error.peer}
+        return _failure(Verdict.TIMEOUT, str(error), "") | {"waited_for": error.peer}
     return _failure(Verdict.CRASH, _headline(error), detail)
+
+
+def _authors_line(error: BaseException) -> str:
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if is_authors_frame(frame.filename)]
+    return f" (at {own[-1].filename}:{own[-1].lineno})" if own else ""
 
 
 def _headline(error: BaseException) -> str:

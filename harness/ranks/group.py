@@ -51,7 +51,7 @@ class Group:
         self._placement = Placement.choose(world_size, sorted(os.sched_getaffinity(0)))
         self._evidence = Evidence()
 
-    def spawn(self, files: dict[str, str], device: str) -> None:
+    def spawn(self, files: dict[str, str], device: str, preload: list[str]) -> None:
         release, countdown = futex.new_page("release"), futex.new_page("countdown")
         self._release = futex.Word(release, writable=True)
         self._countdown = futex.Word(countdown, writable=True)
@@ -70,7 +70,7 @@ class Group:
             handed_over += [socket, finish]
         placement = self._placement
         order = {"do": "spawn", "device": device, "world_size": self.world_size, "spin": placement.spin}
-        order |= {"cores": placement.rank_cores, "threads": placement.threads_per_rank}
+        order |= {"cores": placement.rank_cores, "threads": placement.threads_per_rank, "preload": preload}
         self._launcher.channel.send(order, descriptors)
         for descriptor in handed_over:
             os.close(descriptor)

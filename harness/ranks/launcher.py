@@ -5,6 +5,7 @@ When the judge closes its channel, or dies, the launcher ends every process belo
 
 import contextlib
 import gc
+import importlib
 import json
 import os
 import select
@@ -16,6 +17,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
+from harness.devices import EMULATED
 from harness.ranks import processes, worker
 from harness.ranks.channel import Channel, Message, RankFiles
 
@@ -58,6 +60,7 @@ class Forker:
     def _spawn(self, order: Message, descriptors: list[int]) -> None:
         sources, *own = descriptors
         self._stage(json.loads(os.pread(sources, os.fstat(sources).st_size, 0)))
+        _preload(order["preload"], interpreted=order["device"] == EMULATED)
         width = len(RankFiles._fields)
         launcher = os.getpid()
         for rank in range(len(own) // width):
@@ -98,6 +101,15 @@ class Forker:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] in self._ranks:
                     self._judge.send({"rank": self._ranks.pop(ended[0]), "exit": os.waitstatus_to_exitcode(ended[1])})
+
+
+def _preload(modules: list[str], interpreted: bool) -> None:
+    """Once here is faster than in every rank. A module that is missing is reported by the rank that needs it."""
+    if interpreted:
+        os.environ["TRITON_INTERPRET"] = "1"
+    for module in modules:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(module)
 
 
 def _close_all_but(keep: set[int]) -> None:

@@ -1,10 +1,11 @@
 """Reads the stack that Python's faulthandler wrote for a rank that crashed or hangs."""
 
+import itertools
 import re
 from dataclasses import dataclass
 
 from harness.catalog.paths import PACKAGE
-from harness.ranks.faults import is_harness_frame
+from harness.ranks.faults import is_authors_frame, is_harness_frame
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _ESCAPE = re.compile(r"\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U[0-9a-f]{8}")
@@ -12,15 +13,24 @@ _ESCAPE = re.compile(r"\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U[0-9a-f]{8}")
 
 @dataclass(frozen=True)
 class Stack:
-    """The main thread's frames, outermost first, as (file, line, function)."""
+    """The frames of the thread that crashed, or else of the main one, outermost first, as (file, line, function)."""
 
     frames: tuple[tuple[str, str, str], ...]
 
     @classmethod
     def parse(cls, dump: str) -> "Stack":
         dump = _ESCAPE.sub(lambda escape: chr(min(int(escape[0][2:], 16), 0x10FFFF)), dump)
-        main_thread = next((thread for thread in dump.split("\n\n") if "/ranks/worker.py" in thread), dump)
-        return cls(tuple(reversed(_FRAME.findall(main_thread))))
+        threads = [tuple(reversed(_FRAME.findall(thread))) for thread in dump.split("\n\n")]
+        crashed = [frames for frames, text in zip(threads, dump.split("\n\n"), strict=True) if "Current thread" in text]
+        main = [frames for frames in threads if any(file.endswith("/ranks/worker.py") for file, _, _ in frames)]
+        return cls(next(iter(crashed * dump.startswith("Fatal") + main), ()))
+
+    @property
+    def kernel(self) -> str:
+        """` in kernel NAME at FILE:LINE` inside an interpreted Triton kernel, else nothing."""
+        inside = itertools.dropwhile(lambda frame: not frame[0].endswith("/emulator/programs.py"), self.frames)
+        own = [frame for frame in inside if is_authors_frame(frame[0])]
+        return f" in kernel {own[0][2]} at {own[-1][0]}:{own[-1][1]}" if own else ""
 
     @property
     def is_waiting_for_peers(self) -> bool:

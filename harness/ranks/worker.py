@@ -72,16 +72,13 @@ class Worker:
                 if reply is not None:
                     self._judge.send(reply)
         except BaseException as error:  # noqa: BLE001 - whatever it is, the judge gives the verdict
-            self._judge.send(describe_failure(error))
-            # Staying alive keeps the peers' connections open, so that they raise no echoes of this failure.
-            while self._judge.receive() is not None:
-                pass
+            self._fail(error)
 
     def load(self) -> Message:
         launch = self._launch
         rank, world_size = str(self._rank), str(launch["world_size"])
         os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=world_size, LOCAL_WORLD_SIZE=world_size)
-        self._device = attach(launch["device"], self._rank, launch["world_size"])
+        self._device = attach(launch["device"], self._rank, launch["world_size"], self._fail)
         if launch["cores"]:
             os.sched_setaffinity(0, launch["cores"][self._rank])
         torch.set_num_threads(launch["threads"])
@@ -97,7 +94,7 @@ class Worker:
         return {}
 
     def set_up(self, spec: Message, constants: Any, rendezvous: str, wait_seconds: float) -> Message:
-        waits.set_wait_seconds(wait_seconds)
+        self._device.allow_waits(wait_seconds)
         self._device.reset_peak_memory()
         # Looked up on the module now, since submissions wrap it to build their heaps.
         dist.init_process_group(
@@ -114,7 +111,7 @@ class Worker:
         return {}
 
     def stage(self, calls: list[Message], wait_seconds: float) -> Message:
-        waits.set_wait_seconds(wait_seconds)
+        self._device.allow_waits(wait_seconds)
         self._inputs = [self._read(call["inputs"]) for call in calls]
         with SubmissionCode():
             if len(calls) == 1:
@@ -167,6 +164,12 @@ class Worker:
         gc.collect()
         self._device.release_memory()
         return {"peak_memory": peak_memory}
+
+    def _fail(self, error: BaseException) -> NoReturn:
+        self._judge.send(describe_failure(error))
+        # Staying alive keeps the peers' connections open, so that they raise no echoes of this failure.
+        while True:
+            time.sleep(60)
 
     def _burst(self, calls: list[Message]) -> list[Tree]:
         outputs = []

@@ -1,0 +1,105 @@
+"""What this machine can do, and how to get the rest."""
+
+import importlib.util
+import itertools
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+
+from harness.devices import gpu, host, toolchain
+from harness.devices.gpu import GpuMachine
+from harness.kit import gpu as kit_gpu
+from harness.kit.errors import Unsupported
+from harness.kit.native import cxx_compiler
+
+_LINK_TEST_BYTES = 256 << 20
+# PCIe 5 reaches some 50 GB/s, so a slow link is told by its siblings, not by a fixed rate.
+_SLOW_SHARE_OF_BEST_LINK = 0.6
+
+
+@dataclass(frozen=True)
+class Finding:
+    ability: str
+    is_there: bool
+    words: str
+
+
+def findings() -> Iterator[Finding]:
+    memory = host.available_memory() / 2**30
+    yield Finding("CPU ranks", True, f"{host.processor()}, {host.cores()} cores, {memory:.0f} GiB free, torch {torch.__version__}")
+    yield _probe("C++ kernels", lambda: cxx_compiler()[0])
+    yield _probe("emulated Triton", _triton)
+    yield _probe("emulated HIP", _hip)
+    yield _probe("compile for gfx942", _hip)
+    yield _probe("compile for sm_90", lambda: kit_gpu.nvcc_command("sm_90")[0])
+    yield _probe("line numbers in HIP faults", lambda: _program("addr2line", "install binutils"))
+    kind = gpu.gpu_kind()
+    for device in ("rocm", "cuda"):
+        if device != kind:
+            yield Finding(f"--device {device}", False, gpu.why_unavailable(device))
+    if kind:
+        yield from _gpu_findings(kind)
+
+
+def link_finding(rates: dict[tuple[int, int], float]) -> Finding:
+    """`rates` has the bytes per second of a copy between each ordered pair of GPUs."""
+    best, worst = max(rates.values()), min(rates.values())
+    slow = [f"{source}→{target}" for (source, target), rate in rates.items() if rate < _SLOW_SHARE_OF_BEST_LINK * best]
+    words = f"{worst / 1e9:.0f} to {best / 1e9:.0f} GB/s over {len(rates)} directions"
+    return Finding("links", not slow, words + (f"; slow: {', '.join(slow)}" if slow else ""))
+
+
+def _gpu_findings(kind: str) -> Iterator[Finding]:
+    count = torch.cuda.device_count()
+    hardware = GpuMachine(kind).describe(8)
+    sharing = "; 8 ranks will share the first" * hardware.shared_gpu
+    yield Finding(f"--device {kind}", True, f"{count} × {hardware.gpu} ({hardware.architecture}), driver {hardware.driver}{sharing}")
+    yield _probe("HIP kernels on the GPU", kit_gpu.hipcc if kind == "rocm" else lambda: kit_gpu.nvcc_command("")[0])
+    pairs = list(itertools.permutations(range(count), 2))
+    if not pairs:
+        return
+    cut_off = [f"{source}→{target}" for source, target in pairs if not torch.cuda.can_device_access_peer(source, target)]
+    advice = f"missing for {', '.join(cut_off)}; check the IOMMU and ACS settings"
+    yield Finding("peer access", not cut_off, advice if cut_off else "between all pairs")
+    yield link_finding({pair: _copy_rate(*pair) for pair in pairs})
+
+
+def _copy_rate(source: int, target: int) -> float:
+    sent = torch.ones(_LINK_TEST_BYTES, dtype=torch.uint8, device=source)
+    received = torch.empty_like(sent, device=target)
+    seconds = []
+    for _ in range(4):
+        began = time.perf_counter()
+        received.copy_(sent)
+        torch.cuda.synchronize(source)
+        torch.cuda.synchronize(target)
+        seconds.append(time.perf_counter() - began)
+    return _LINK_TEST_BYTES / min(seconds)
+
+
+def _probe(ability: str, find: Callable[[], str]) -> Finding:
+    try:
+        return Finding(ability, True, find())
+    except Unsupported as lack:
+        return Finding(ability, False, str(lack))
+
+
+def _triton() -> str:
+    if importlib.util.find_spec("triton") is None:
+        raise Unsupported("Triton is not installed; `pip install triton`")
+    cxx_compiler()
+    return f"Triton {importlib.import_module('triton').__version__}"
+
+
+def _hip() -> str:
+    cxx_compiler()
+    return f"{toolchain.clang()}, HIP {toolchain.hip_version()} headers"
+
+
+def _program(name: str, advice: str) -> str:
+    if path := shutil.which(name):
+        return path
+    raise Unsupported(f"{name} is missing; {advice}")

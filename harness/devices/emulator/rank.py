@@ -1,0 +1,93 @@
+"""A CPU rank that presents itself as an MI300X."""
+
+import ctypes
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+import torch
+
+from harness.devices.cpu import CpuRank
+from harness.devices.emulator import build, places, torch_cuda
+from harness.devices.emulator.tensors import DeviceTensors
+from harness.errors import RunFailure
+from harness.kit import gpu
+from harness.kit.gpu_runtime import Runtime
+from harness.kit.sources import Sources
+from harness.report import Verdict
+
+_Reporter = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p))
+# After the kit's own waits, which can say whom they waited for.
+_WAIT_MARGIN = 1.1
+
+
+class EmulatedGpu(gpu.Gpu):
+    def __init__(self, folder: Path) -> None:
+        super().__init__("rocm")
+        self.folder = folder
+        self.triton_wait: Callable[[], str] = str
+        self.after_build: Callable[[], None] = lambda: None
+
+    @functools.cached_property
+    def runtime(self) -> Runtime:
+        return Runtime(build.runtime(), "hip")
+
+    def build(self, sources: Sources) -> ctypes.CDLL:
+        library = build.load(build.host_library(sources))
+        self.after_build()
+        return library
+
+    def last_wait(self) -> str:
+        place, ask = ctypes.c_void_p(), build.runtime().emulator_last_wait
+        ask.restype = ctypes.c_char_p
+        if kernel := ask(ctypes.byref(place)):
+            return f"kernel {kernel.decode()}{places.authors_line([place.value], self.folder)}"
+        return self.triton_wait()
+
+
+class EmulatedRank(CpuRank):
+    skips_kernels = False
+
+    def __init__(self, rank: int, world_size: int, fail: Callable[[RunFailure], NoReturn]) -> None:
+        self.torch_device = torch.device("cuda", rank)
+        self._gpu = self._make_gpu(Path.cwd())
+
+        def report(verdict: bytes, message: bytes, addresses: "ctypes._Pointer[ctypes.c_void_p]") -> None:
+            where = places.authors_line(addresses[:2], self._gpu.folder)
+            fail(RunFailure(Verdict(verdict.decode()), message.decode(errors="replace") + where))
+
+        self._reporter = _Reporter(report)
+        build.runtime().emulator_start(self._reporter, self.skips_kernels)
+        gpu.use(self._gpu)
+        torch_cuda.install(rank, world_size)
+        # The launcher has imported these if the submission names them.
+        if "triton" in sys.modules:
+            self._install_triton()
+        if "torch.utils.cpp_extension" in sys.modules:
+            from harness.devices.emulator import extensions
+
+            extensions.install()
+        DeviceTensors(self.torch_device, self._gpu.runtime, torch_cuda.wait_for_current_stream).activate()
+
+    def allow_waits(self, seconds: float) -> None:
+        super().allow_waits(seconds)
+        self._gpu.after_build = lambda: build.runtime().emulator_allow_waits(ctypes.c_double(_WAIT_MARGIN * seconds))
+        self._gpu.after_build()
+
+    def synchronize(self) -> None:
+        build.runtime().hipDeviceSynchronize()
+
+    def flush_caches(self) -> None:
+        pass
+
+    def _make_gpu(self, folder: Path) -> EmulatedGpu:
+        return EmulatedGpu(folder)
+
+    def _install_triton(self) -> None:
+        from harness.devices.emulator.triton_interpreter import Interpreter
+
+        interpreter = Interpreter(self._gpu.folder)
+        interpreter.install()
+        self._gpu.triton_wait = lambda: interpreter.last_wait

@@ -1,0 +1,270 @@
+// Runs one block at a time on this thread, switching between its lanes.
+#undef _FORTIFY_SOURCE  // it forbids a longjmp to another stack
+#include <setjmp.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <deque>
+#include <vector>
+
+#include "scheduler.h"
+
+EMULATOR_THREAD_LOCAL emulator::Index threadIdx, blockIdx, blockDim, gridDim;
+
+namespace emulator {
+namespace {
+
+constexpr size_t kStackBytes = 256 << 10;
+// A lane is set aside after so many branches, since it may be spinning on a volatile flag.
+constexpr int kBranchesPerTurn = 4096;
+constexpr int kTurnsBeforeSuspicion = 32;
+
+enum class State { kReady, kWaiting, kPreempted, kAtWave, kAtBarrier, kDone };
+
+struct Fibre {
+  jmp_buf context;
+};
+
+struct Lane {
+  State state = State::kReady;
+  Fibre* fibre = nullptr;
+  Index index{};
+  int line = 0;
+  uint64_t value = 0;
+  const void* place = nullptr;
+  uint32_t observations[16] = {};
+};
+
+Index unflatten(uint64_t flat, dim3 size) {
+  return {unsigned(flat % size.x), unsigned(flat / size.x % size.y), unsigned(flat / size.x / size.y)};
+}
+
+class Block;
+EMULATOR_THREAD_LOCAL Block* block;
+EMULATOR_THREAD_LOCAL Lane* current;
+EMULATOR_THREAD_LOCAL const void* last_place;
+EMULATOR_THREAD_LOCAL int branches_left;
+std::atomic<const char*> last_waiting_kernel;
+std::atomic<const void*> last_waiting_place;
+
+class Block {
+ public:
+  Grid* grid = nullptr;
+  std::vector<Lane> lanes;
+  WaveValues waves[kMaxBlockLanes / kWaveSize];
+  int barrier_votes = 0;
+  alignas(256) char shared[kSharedBytes];
+
+  void run(uint64_t number) {
+    const dim3 size = grid->config.block;
+    blockIdx = unflatten(number, grid->config.grid);
+    lanes.assign(size.x * size.y * size.z, Lane());
+    for (size_t lane = 0; lane < lanes.size(); ++lane) lanes[lane].index = unflatten(lane, size);
+    int idle_passes = 0, passes_preempted = 0;
+    while (count(State::kDone) < lanes.size()) {
+      for (size_t first = 0; first < lanes.size(); first += kWaveSize) run_wave(first);
+      if (count(State::kAtBarrier) + count(State::kDone) == lanes.size()) open_barrier();
+      passes_preempted = count(State::kPreempted) ? passes_preempted + 1 : 0;
+      const bool is_stuck = count(State::kWaiting) || passes_preempted > kTurnsBeforeSuspicion;
+      if (is_stuck) rest(++idle_passes);
+    }
+  }
+
+  // From a lane, back to `run`.
+  void suspend(State state) {
+    current->state = state;
+    if (!_setjmp(current->fibre->context)) _longjmp(scheduler_, 1);
+  }
+
+ private:
+  size_t count(State state) const {
+    return std::count_if(lanes.begin(), lanes.end(), [=](const Lane& lane) { return lane.state == state; });
+  }
+
+  void run_wave(size_t first) {
+    Lane *begin = &lanes[first], *end = begin + std::min<size_t>(kWaveSize, lanes.size() - first);
+    bool can_run = false;
+    int earliest_line = INT_MAX;
+    for (Lane* lane = begin; lane != end; ++lane) {
+      if (lane->state < State::kAtWave) resume(*lane);
+      can_run |= lane->state < State::kAtWave;
+      if (lane->state == State::kAtWave) earliest_line = std::min(earliest_line, lane->line);
+    }
+    if (can_run || earliest_line == INT_MAX) return;
+    // Lanes inside a branch go before those that wait for them further down.
+    WaveValues& wave = waves[first / kWaveSize];
+    wave.active = 0;
+    for (Lane* lane = begin; lane != end; ++lane) {
+      if (lane->state != State::kAtWave || lane->line != earliest_line) continue;
+      wave.active |= 1ull << (lane - begin);
+      wave.of[lane - begin] = lane->value;
+      lane->state = State::kReady;
+    }
+  }
+
+  void open_barrier() {
+    barrier_votes = 0;
+    for (Lane& lane : lanes) {
+      if (lane.state != State::kAtBarrier) continue;
+      barrier_votes += lane.value;
+      lane.state = State::kReady;
+    }
+  }
+
+  // Gives the core to whoever is being waited for. The more blocks poll, the less often each does.
+  void rest(int idle_passes) {
+    Lane& stuck = *std::find_if(lanes.begin(), lanes.end(), [](const Lane& lane) {
+      return lane.state == State::kWaiting || lane.state == State::kPreempted;
+    });
+    last_waiting_kernel = grid->name;
+    last_waiting_place = stuck.place;
+    if (grid->overdue) {
+      current = &stuck;
+      last_place = stuck.place;
+      fail_lane("timeout", "a wait that never ends", nullptr);
+    }
+    const int sleepers = ++grid->waiting;
+    usleep(std::min(50 * std::min(idle_passes, 1000), 1000 + 150 * sleepers));
+    --grid->waiting;
+  }
+
+  __attribute__((noinline)) void resume(Lane& lane) {
+    current = &lane;
+    threadIdx = lane.index;
+    branches_left = kBranchesPerTurn;
+    last_place = lane.place;
+    if (!_setjmp(scheduler_)) {
+      if (!lane.fibre && spare_.empty()) start_fibre();
+      if (!lane.fibre) lane.fibre = spare_.back(), spare_.pop_back();
+      _longjmp(lane.fibre->context, 1);
+    }
+    current->place = last_place;
+    if (current->state == State::kDone) spare_.push_back(current->fibre);
+    current = nullptr;
+  }
+
+  // A fibre serves one lane after another. Only its start needs ucontext, whose switches cost a system call.
+  [[noreturn]] __attribute__((noinline)) void start_fibre() {
+    if (!stacks_) {
+      const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+      stacks_ = (char*)mmap(nullptr, kMaxBlockLanes * kStackBytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+      madvise(stacks_, kMaxBlockLanes * kStackBytes, MADV_NOHUGEPAGE);
+    }
+    ucontext_t start;
+    getcontext(&start);
+    start.uc_stack = {stacks_ + fibres_.size() * kStackBytes, 0, kStackBytes};
+    start.uc_link = nullptr;
+    current->fibre = &fibres_.emplace_back();
+    makecontext(&start, serve_lanes, 0);
+    setcontext(&start);
+    abort();
+  }
+
+  static void serve_lanes() {
+    for (;;) {
+      block->grid->lane();
+      block->suspend(State::kDone);
+    }
+  }
+
+  jmp_buf scheduler_;
+  char* stacks_ = nullptr;
+  std::deque<Fibre> fibres_;
+  std::vector<Fibre*> spare_;
+};
+
+std::string text_of(Index index) {
+  const std::string rest = ", " + std::to_string(index.y) + ", " + std::to_string(index.z);
+  return index.y || index.z ? "(" + std::to_string(index.x) + rest + ")" : std::to_string(index.x);
+}
+
+}  // namespace
+
+void run_blocks(Grid& grid) {
+  if (!block) block = new Block;
+  block->grid = &grid;
+  blockDim = {grid.config.block.x, grid.config.block.y, grid.config.block.z};
+  gridDim = {grid.config.grid.x, grid.config.grid.y, grid.config.grid.z};
+  for (uint64_t number; (number = grid.next_block++) < grid.blocks;) block->run(number);
+}
+
+bool is_in_kernel() { return current != nullptr; }
+
+void fail_lane(const char* verdict, const std::string& what, const void* instruction) {
+  Grid& grid = *block->grid;
+  const std::string who = ", block " + text_of(blockIdx) + ", thread " + text_of(current->index);
+  {
+    const std::lock_guard lock(grid.mutex);
+    if (!grid.failure.verdict) grid.failure = {verdict, what + " in kernel " + grid.name + who, {instruction, last_place}};
+  }
+  grid.changed.notify_all();
+  for (;;) pause();
+}
+
+int lane_in_block() { return current - block->lanes.data(); }
+void* dynamic_shared() { return block ? block->shared : nullptr; }
+
+void yield() {
+  if (current) block->suspend(State::kReady);
+}
+
+void wait() {
+  if (current) block->suspend(State::kWaiting);
+}
+
+void observed(const volatile void* address, uint64_t value) {
+  if (!current) return;
+  const uint64_t hash = (uintptr_t(address) ^ value << 32 ^ value >> 32) * 0x9e3779b97f4a7c15;
+  uint32_t& remembered = current->observations[hash >> 60];
+  if (remembered == uint32_t(hash >> 28)) wait();
+  remembered = hash >> 28;
+}
+
+int sync_block(bool predicate) {
+  current->value = predicate;
+  block->suspend(State::kAtBarrier);
+  return block->barrier_votes;
+}
+
+void sync_grid() {
+  // The first lane that is still running speaks for the block.
+  sync_block();
+  const auto is_running = [](const Lane& lane) { return lane.state != State::kDone; };
+  if (current == &*std::find_if(block->lanes.begin(), block->lanes.end(), is_running)) {
+    Grid& grid = *block->grid;
+    const uint64_t everyone = (grid.grid_arrivals++ / grid.blocks + 1) * grid.blocks;
+    while (grid.grid_arrivals < everyone) wait();
+  }
+  sync_block();
+}
+
+const WaveValues& sync_wave(uint64_t value, int line) {
+  current->value = value;
+  current->line = line;
+  block->suspend(State::kAtWave);
+  return block->waves[lane_in_block() / kWaveSize];
+}
+
+void unsupported(const char* construct) {
+  fail_lane("unsupported", std::string("cannot emulate ") + construct, (char*)__builtin_return_address(0) - 1);
+}
+
+}  // namespace emulator
+
+extern "C" const char* emulator_last_wait(const void** place) {
+  *place = emulator::last_waiting_place;
+  return emulator::last_waiting_kernel;
+}
+
+// The compiler calls this at every branch of the author's code.
+extern "C" void __sanitizer_cov_trace_pc() {
+  using namespace emulator;
+  last_place = __builtin_return_address(0);
+  if (--branches_left < 0) {
+    branches_left = kBranchesPerTurn;
+    if (current) block->suspend(State::kPreempted);
+  }
+}

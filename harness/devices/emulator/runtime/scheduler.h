@@ -1,0 +1,54 @@
+// What the parts of the emulator's runtime share.
+#pragma once
+
+#include <emulator/runtime.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <string>
+
+namespace emulator {
+
+constexpr unsigned kMaxBlockLanes = 1024;
+constexpr size_t kSharedBytes = 64 << 10;
+// Few, so that a grid sized by the device stays cheap.
+constexpr int kComputeUnits = 8;
+
+struct Failure {
+  const char* verdict = nullptr;
+  std::string message;
+  // The exact instruction if it is known, and the last place in the author's library that the lane passed.
+  const void* places[2] = {};
+};
+
+struct Grid {
+  const char* name;
+  Config config;
+  std::function<void()> lane;
+  uint64_t blocks = uint64_t(config.grid.x) * config.grid.y * config.grid.z;
+
+  std::atomic<uint64_t> next_block{0}, grid_arrivals{0};
+  std::atomic<int> waiting{0};
+  std::atomic<bool> overdue{false};
+
+  std::mutex mutex{};
+  std::condition_variable changed{};
+  int resident = 0;
+  Failure failure{};
+};
+
+// block.cpp
+void run_blocks(Grid& grid);
+bool is_in_kernel();
+[[noreturn]] void fail_lane(const char* verdict, const std::string& what, const void* instruction);
+
+// grid.cpp
+hipError_t remember(hipError_t error);
+bool is_idle();
+void wait_for_stream(hipStream_t stream);
+
+// memory.cpp
+std::string describe_address(const void* address);
+
+}  // namespace emulator

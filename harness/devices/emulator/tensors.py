@@ -1,0 +1,156 @@
+"""Makes CPU tensors pass for tensors on a GPU.
+
+A tensor counts as on the device unless it was made on the host, or only from tensors that were. New device tensors
+get the runtime's memory, which peers can map and which ends at a guard.
+"""
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from harness.devices.emulator import build
+from harness.kit.gpu_runtime import Runtime
+
+_CPU = torch.device("cpu")
+_ON_HOST = "_emulated_on_host"
+_UNFILLED = (torch.empty, torch.zeros, torch.empty_like, torch.zeros_like, Tensor.new_empty, Tensor.new_zeros)
+_LARGE_BYTES = 1 << 20
+Function = Callable[..., Any]
+
+
+class DeviceTensors(TorchFunctionMode):
+    def __init__(self, device: torch.device, runtime: Runtime, wait_for_stream: Callable[[], None]) -> None:
+        super().__init__()
+        self._device = device
+        self._runtime = runtime
+        self._wait_for_stream = wait_for_stream
+        self._queries: dict[Any, Function] = {
+            _getter("device"): lambda tensor: _CPU if _is_on_host(tensor) else device,
+            _getter("is_cuda"): lambda tensor: not _is_on_host(tensor),
+            _getter("is_cpu"): _is_on_host,
+            Tensor.get_device: lambda tensor: -1 if _is_on_host(tensor) else device.index,
+            Tensor.data_ptr: Tensor.data_ptr,
+            Tensor.is_pinned: _is_on_host,
+            Tensor.record_stream: lambda tensor, stream: None,
+        }
+        self._operations: dict[Any, Function] = {
+            Tensor.cuda: lambda tensor, *_, **__: self._move(tensor, to_host=False),
+            Tensor.cpu: lambda tensor, *_, **__: self._move(tensor, to_host=True),
+            Tensor.pin_memory: lambda tensor, *_: tensor,
+            Tensor.to: self._to,
+            Tensor.zero_: lambda tensor: self._fill(tensor, 0),
+            Tensor.fill_: self._fill,
+        }
+
+    def activate(self) -> None:
+        """For good, and in every thread, though a mode belongs to one."""
+        self.__enter__()
+        start_thread = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+
+        def start_in_mode(thread: threading.Thread) -> None:
+            with self:
+                start_thread(thread)
+
+        threading.Thread._bootstrap_inner = start_in_mode  # type: ignore[attr-defined]
+
+    def __torch_function__(self, func: Function, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = {key: value for key, value in (kwargs or {}).items() if key != "pin_memory"}
+        if func in self._queries:
+            return self._queries[func](*args, **kwargs)
+        self._wait_for_stream()
+        if func in self._operations:
+            return self._operations[func](*args, **kwargs)
+        if func is torch.device:
+            return func(*args, **kwargs)
+        if func is torch.as_tensor and not isinstance(args[0], Tensor) and hasattr(args[0], "__cuda_array_interface__"):
+            return _viewing(args[0])
+        return self._compute(func, args, kwargs)
+
+    def _compute(self, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+        operands = _tensors_in([*args, *kwargs.values()])
+        asked = kwargs.get("device")
+        on_host = not _is_gpu(asked) if asked is not None else all(map(_is_on_host, operands))
+        if _is_gpu(asked):
+            kwargs["device"] = _CPU
+        if func in _UNFILLED and not on_host and "out" not in kwargs:
+            return self._allocate_like(func(*args, **kwargs | {"device": "meta"}))
+        result = func(*args, **kwargs)
+        if _is_gpu(asked) and isinstance(result, Tensor) and "out" not in kwargs and not result.is_sparse:
+            return self._allocate_like(result).copy_(result)
+        if on_host:
+            for tensor in _tensors_in([result]):
+                _mark_as_on_host(tensor)
+        return result
+
+    def _to(self, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        target = kwargs.pop("device", None)
+        if args and isinstance(args[0], Tensor):
+            target, args = _CPU if _is_on_host(args[0]) else self._device, (args[0].dtype, *args[1:])
+        elif args and isinstance(args[0], str | int | torch.device):
+            target, args = args[0], args[1:]
+        converted = tensor.to(_CPU, *args, **kwargs)
+        if _is_on_host(tensor):
+            _mark_as_on_host(converted)
+        return converted if target is None else self._move(converted, to_host=not _is_gpu(target))
+
+    def _move(self, tensor: Tensor, to_host: bool) -> Tensor:
+        if to_host:
+            return tensor if _is_on_host(tensor) else _mark_as_on_host(tensor.clone())
+        # Tensors from numpy and from buffers are made where the mode cannot see it.
+        is_there = not _is_on_host(tensor) and (tensor.untyped_storage().resizable() or _is_in_device_memory(tensor))
+        return tensor if is_there else self._allocate_like(tensor).copy_(tensor)
+
+    def _fill(self, tensor: Tensor, value: Any) -> Tensor:
+        if type(value) in (int, float) and value == 0 and tensor.is_contiguous() and tensor.nbytes >= _LARGE_BYTES:
+            self._runtime.zero(tensor.data_ptr(), tensor.nbytes)
+            return tensor
+        return tensor.fill_(value)
+
+    def _allocate_like(self, model: Tensor) -> Tensor:
+        """Zeroed."""
+        if model.numel() == 0:
+            return torch.empty_like(model, device=_CPU)
+        pointer = self._runtime.allocate(model.nbytes, uncached=False)
+        memory = (ctypes.c_char * model.nbytes).from_address(pointer)
+        weakref.finalize(memory, build.runtime().emulator_release, ctypes.c_void_p(pointer))
+        flat = torch.frombuffer(memory, dtype=torch.uint8).view(model.dtype)
+        return flat.as_strided(model.shape, torch.empty_like(model, device="meta").stride())
+
+
+def _getter(name: str) -> Any:
+    return getattr(Tensor, name).__get__
+
+
+def _is_gpu(device: Any) -> bool:
+    return isinstance(device, int) or (device is not None and torch.device(device).type in ("cuda", "hip"))
+
+
+def _is_on_host(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and getattr(tensor.untyped_storage(), _ON_HOST, False)
+
+
+def _is_in_device_memory(tensor: Tensor) -> bool:
+    return bool(build.runtime().emulator_owns(ctypes.c_void_p(tensor.data_ptr())))
+
+
+def _mark_as_on_host(tensor: Tensor) -> Tensor:
+    if tensor.layout == torch.strided:
+        setattr(tensor.untyped_storage(), _ON_HOST, True)
+    return tensor
+
+
+def _tensors_in(values: list[Any]) -> list[Tensor]:
+    flat = (item for value in values for item in (value if isinstance(value, list | tuple) else [value]))
+    return [item for item in flat if isinstance(item, Tensor)]
+
+
+def _viewing(owner: Any) -> Tensor:
+    holder = type("Holder", (), {"__array_interface__": owner.__cuda_array_interface__ | {"version": 3}, "owner": owner})
+    return torch.from_numpy(np.asarray(holder()))

@@ -1,0 +1,6 @@
+// Stands in for ROCm's header, which the triton wheel lacks.
+#pragma once
+
+#include <hip/hip_bf16.h>
+
+using hip_bfloat16 = __hip_bfloat16;

@@ -1,0 +1,86 @@
+"""The GPU that this rank builds for and allocates on: ROCm, CUDA, or whatever the harness puts in their place."""
+
+import ctypes
+import functools
+import os
+import re
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+from torch import Tensor
+
+from .cache import build_library
+from .errors import Unsupported
+from .gpu_runtime import Runtime
+from .sources import INCLUDE, Sources
+
+
+class Gpu:
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+
+    @functools.cached_property
+    def runtime(self) -> Runtime:
+        return Runtime(ctypes.CDLL(str(self._runtime_path())), "hip" if self.kind == "rocm" else "cuda")
+
+    def build(self, sources: Sources) -> ctypes.CDLL:
+        properties = torch.cuda.get_device_properties(torch.cuda.current_device())
+        if self.kind == "cuda":
+            return build_library(nvcc_command(f"sm_{properties.major}{properties.minor}"), sources)
+        # Linked against the runtime that torch has loaded: a second one would not know torch's streams.
+        options = [f"--offload-arch={properties.gcnArchName}", "-fPIC", f"-L{self._runtime_path().parent}"]
+        return build_library([hipcc(), *options], sources)
+
+    def last_wait(self) -> str:
+        """The kernel and the line that waited last, where that is known."""
+        return ""
+
+    def _runtime_path(self) -> Path:
+        name = "libamdhip64" if self.kind == "rocm" else "libcudart"
+        loaded = re.search(rf"/.*/{name}[^/\n]*$", Path("/proc/self/maps").read_text(), re.MULTILINE)
+        if loaded is None:
+            raise Unsupported(f"this build of torch has not loaded {name}, which the symmetric heap needs")
+        return Path(loaded[0])
+
+
+_current: Gpu | None = None
+
+
+def use(device: Gpu | None) -> None:
+    global _current
+    _current = device
+
+
+def current() -> Gpu | None:
+    return _current
+
+
+def required() -> Gpu:
+    if _current is None:
+        raise Unsupported("this needs a GPU; without one, pass --device emulated")
+    return _current
+
+
+def find_tool(name: str, variable: str, usual_home: str) -> str | None:
+    folders = [f"{os.environ[variable]}/bin"] if variable in os.environ else []
+    return shutil.which(name, path=os.pathsep.join([*folders, os.environ.get("PATH", ""), f"{usual_home}/bin"]))
+
+
+def hipcc() -> str:
+    if program := find_tool("hipcc", "ROCM_PATH", "/opt/rocm"):
+        return program
+    raise Unsupported("hipcc is not installed; install ROCm's HIP SDK, or point ROCM_PATH at it")
+
+
+def nvcc_command(architecture: str) -> list[str]:
+    nvcc = find_tool("nvcc", "CUDA_HOME", "/usr/local/cuda")
+    if nvcc is None:
+        raise Unsupported("nvcc is not installed; install the CUDA toolkit, or point CUDA_HOME at it")
+    return [nvcc, "-x", "cu", f"-arch={architecture}", "-Xcompiler", "-fPIC", f"-I{INCLUDE / 'on_cuda'}"]
+
+
+def tensor_at(pointer: int, nbytes: int) -> Tensor:
+    interface = {"shape": (nbytes,), "typestr": "|u1", "data": (pointer, False), "version": 2}
+    return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))

@@ -1,0 +1,53 @@
+"""The few calls of the HIP and CUDA runtimes that the symmetric heap needs. They differ only in their prefix."""
+
+import ctypes
+from ctypes import byref, c_size_t, c_void_p
+
+_FINE_GRAINED, _UNCACHED = 1, 3
+_LAZY_PEER_ACCESS = 1
+_HINTS = {"hipIpcGetMemHandle": "; with a driver that offers only dmabuf IPC, set HSA_ENABLE_IPC_MODE_LEGACY=0"}
+
+
+class _Handle(ctypes.Structure):
+    _fields_ = (("content", ctypes.c_ubyte * 64),)
+
+
+class Runtime:
+    def __init__(self, library: ctypes.CDLL, prefix: str) -> None:
+        self._library = library
+        self._prefix = prefix
+
+    def allocate(self, nbytes: int, uncached: bool) -> int:
+        pointer = c_void_p()
+        if self._prefix == "hip":
+            # Ordinary HIP memory is coherent between GPUs only from one kernel to the next.
+            self.call("ExtMallocWithFlags", byref(pointer), c_size_t(nbytes), _UNCACHED if uncached else _FINE_GRAINED)
+        else:
+            self.call("Malloc", byref(pointer), c_size_t(nbytes))
+        return pointer.value or 0
+
+    def zero(self, pointer: int, nbytes: int) -> None:
+        self.call("Memset", c_void_p(pointer), 0, c_size_t(nbytes))
+
+    def export(self, pointer: int) -> bytes:
+        handle = _Handle()
+        self.call("IpcGetMemHandle", byref(handle), c_void_p(pointer))
+        return bytes(handle)
+
+    def open(self, handle: bytes) -> int:
+        pointer = c_void_p()
+        self.call("IpcOpenMemHandle", byref(pointer), _Handle.from_buffer_copy(handle), _LAZY_PEER_ACCESS)
+        return pointer.value or 0
+
+    def close(self, pointer: int) -> None:
+        self.call("IpcCloseMemHandle", c_void_p(pointer))
+
+    def free(self, pointer: int) -> None:
+        self.call("Free", c_void_p(pointer))
+
+    def call(self, name: str, *arguments: object) -> None:
+        name = self._prefix + name
+        if error := getattr(self._library, name)(*arguments):
+            describe = getattr(self._library, f"{self._prefix}GetErrorString")
+            describe.restype = ctypes.c_char_p
+            raise RuntimeError(f"{name}: {describe(error).decode()}{_HINTS.get(name, '')}")

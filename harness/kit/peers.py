@@ -1,0 +1,72 @@
+"""All that a GPU kernel needs to reach its peers: a heap, signals, and how long to wait."""
+
+import ctypes
+import functools
+from ctypes import c_int32, c_int64, c_uint64, c_void_p
+
+import torch
+from torch import Tensor
+
+from . import gpu, waits
+from .errors import WaitTimeout
+from .heap import SymmetricHeap, symmetric_heap
+
+MAX_RANKS = 8
+# The first word says whom a wait gave up on. The signals start on a cache line of their own.
+_RESERVED_WORDS = 32
+
+
+class _Struct(ctypes.Structure):
+    """`arena::Peers` in moe_arena/gpu.h."""
+
+    _fields_ = (
+        *(("rank", c_int32), ("world_size", c_int32), ("wait_ns", c_uint64)),
+        *(("heap", c_void_p), ("signals", c_void_p), ("gave_up_on", c_void_p)),
+        *(("heap_offsets", c_int64 * MAX_RANKS), ("signal_offsets", c_int64 * MAX_RANKS)),
+    )
+
+
+class Peers:
+    """Made by all ranks together, and freed when the case ends. The heap and the 32-bit signals start as zero."""
+
+    def __init__(self, heap_bytes: int, signals: int) -> None:
+        self._gpu = gpu.required()
+        self.heap = symmetric_heap(heap_bytes)
+        self._words = symmetric_heap(4 * (_RESERVED_WORDS + signals), uncached=True)
+        self.rank, self.world_size = self.heap.rank, self.heap.world_size
+        self._offsets = _offsets(self.heap), _offsets(self._words)
+        words = self._words.pointers[self.rank]
+        pointers = self.heap.pointers[self.rank], words + 4 * _RESERVED_WORDS, words
+        self._struct = _Struct(self.rank, self.world_size, 0, *pointers, *self._offsets)
+        waits.watch(self.raise_if_timed_out)
+
+    @staticmethod
+    def resident_blocks(world_size: int) -> int:
+        """How many blocks of a rank surely run at once: one per compute unit, or its share of a shared GPU's."""
+        units = torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count
+        return max(1, int(units) // (1 if torch.cuda.device_count() >= world_size else world_size))
+
+    def for_hip(self) -> int:
+        """The address of an `arena::Peers`. Ask at every call, since the time allowed for waits changes."""
+        self._struct.wait_ns = int(waits.wait_seconds() * 1e9)
+        return ctypes.addressof(self._struct)
+
+    def for_triton(self) -> tuple[Tensor, Tensor, Tensor, float]:
+        """The `peers` argument of the functions in `harness.kit.triton_peers`. Ask at every call."""
+        return (*self._triton_tensors, waits.wait_seconds())
+
+    def raise_if_timed_out(self) -> None:
+        """Waits for the device. The harness calls this after the timed part."""
+        if gave_up_on := int(self._words.local[:4].view(torch.int32).item()):
+            raise WaitTimeout(gave_up_on - 1, self._gpu.last_wait())
+
+    @functools.cached_property
+    def _triton_tensors(self) -> tuple[Tensor, Tensor, Tensor]:
+        words = self._words.local.view(torch.int32)
+        table = torch.tensor([*self._offsets[0], *self._offsets[1], self.rank, self.world_size], device=words.device)
+        return table, words[_RESERVED_WORDS:], words
+
+
+def _offsets(heap: SymmetricHeap) -> tuple[int, ...]:
+    offsets = [pointer - heap.pointers[heap.rank] for pointer in heap.pointers]
+    return (*offsets, *[0] * (MAX_RANKS - len(offsets)))

@@ -1,0 +1,46 @@
+"""HIP over peer memory, for gfx942 and for CUDA. `exchange.h` describes the protocol."""
+
+from collections.abc import Callable
+from ctypes import c_bool, c_int64, c_void_p
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness import kit
+
+library = kit.build("launch.hip")
+library.heap_bytes.restype = library.signal_count.restype = c_int64
+library.all2all.argtypes = [c_void_p] * 6 + [c_int64, c_void_p]
+library.dispatch.argtypes = [c_void_p] * 8 + [c_int64]
+library.combine.argtypes = [c_void_p] * 5 + [c_int64, c_bool]
+
+
+class Exchange:
+    """What both problems need: the heap, the result's buffer, and a way to launch."""
+
+    def __init__(self, cfg: Any, world_size: int, scales_per_row: int = 0) -> None:
+        blocks = min(cfg.max_num_tokens, kit.Peers.resident_blocks(world_size))
+        routing = world_size, cfg.num_experts // world_size, cfg.experts_per_token, cfg.max_num_tokens
+        sizes = cfg.hidden_dim * cfg.in_dtype.itemsize, scales_per_row, cfg.hidden_dim * cfg.out_dtype.itemsize
+        self.shape = (c_int64 * 8)(*routing, *sizes, blocks)
+        self.peers = kit.Peers(library.heap_bytes(self.shape), library.signal_count(self.shape))
+        self.out = torch.empty(cfg.max_num_tokens, cfg.hidden_dim, dtype=cfg.out_dtype, device="cuda")
+        self.device_index = torch.cuda.current_device()
+
+    def launch(self, function: Callable[..., int], *arguments: object) -> None:
+        # torch.cuda.current_stream() would take longer than the smallest case's kernel.
+        stream = torch._C._cuda_getCurrentRawStream(self.device_index)
+        if error := function(self.shape, self.peers.for_hip(), stream, *arguments):
+            raise RuntimeError(f"the launch failed with HIP error {error}")
+
+
+exchange_for = kit.per_case(Exchange)
+
+
+def custom_kernel(data: tuple[Any, Any, int, int]) -> Tensor:
+    cfg, own, _, world_size = data
+    exchange = exchange_for(cfg, world_size)
+    inputs = own.x.data_ptr(), own.indices.data_ptr(), own.weights.data_ptr()
+    exchange.launch(library.all2all, *inputs, own.num_tokens, exchange.out.data_ptr())
+    return exchange.out[: own.num_tokens]

@@ -1,0 +1,53 @@
+"""Triton over peer memory, with the protocol of hip_p2p. `exchange.py` describes it."""
+
+import itertools
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from exchange import SIGNALS_PER_PROGRAM, Shape
+from kernels import all2all_kernel
+from torch import Tensor
+
+from harness import kit
+
+WARPS = 8
+ALIGNMENT = 128
+
+
+class Exchange:
+    """What both problems need: the heap, the result's buffer, and the tiling."""
+
+    def __init__(self, cfg: Any, world_size: int, row_dtype: torch.dtype, scales: int = 0) -> None:
+        top_k, hidden, max_tokens = cfg.experts_per_token, cfg.hidden_dim, cfg.max_num_tokens
+        # The interpreter pays for each operation, not each element, so it gets few and large tiles.
+        interpreted = triton.knobs.runtime.interpret
+        tile_tokens = min(16, triton.next_power_of_2(max_tokens)) if interpreted else 1
+        self.grid = (min(triton.cdiv(max_tokens, tile_tokens), 2 if interpreted else kit.Peers.resident_blocks(world_size)),)
+        tiles = (triton.next_power_of_2(size) for size in (top_k, min(hidden, 4096), min(max(scales, 1), 128)))
+        sizes = world_size, cfg.num_experts // world_size, top_k, max_tokens, hidden, scales, tile_tokens, *tiles
+        self.shape = Shape(*sizes)
+
+        tables = (top_k, torch.int32), (top_k, torch.float32), (hidden, row_dtype), (max(scales, 1), torch.float32)
+        tables = (*tables, (hidden, cfg.out_dtype))
+        entries = world_size * max_tokens
+        lengths = (triton.cdiv(entries * width * dtype.itemsize, ALIGNMENT) * ALIGNMENT for width, dtype in tables)
+        bounds = [0, *itertools.accumulate(lengths)]
+        self.peers = kit.Peers(bounds[-1], self.grid[0] * SIGNALS_PER_PROGRAM.value)
+        parts = zip(itertools.pairwise(bounds), tables, strict=True)
+        self.heap = tuple(self.peers.heap.local[start:end].view(dtype) for (start, end), (_, dtype) in parts)
+        self.out = torch.empty(max_tokens, hidden, dtype=cfg.out_dtype, device="cuda")
+
+    def launch(self, kernel: Any, *arguments: object) -> None:
+        kernel[self.grid](self.peers.for_triton(), self.heap, *arguments, self.shape, num_warps=WARPS)
+
+
+exchange_for = kit.per_case(Exchange)
+
+
+def custom_kernel(data: tuple[Any, Any, int, int]) -> Tensor:
+    cfg, own, _, world_size = data
+    exchange = exchange_for(cfg, world_size, cfg.in_dtype)
+    exchange.launch(all2all_kernel, (own.x, own.weights, own.indices, own.weights), exchange.out, own.num_tokens)
+    return exchange.out[: own.num_tokens]
