@@ -2,7 +2,7 @@ PY := .venv/bin/python
 SETUP := pyproject.toml constraints.txt scripts/make_env.sh
 NATIVE = $(shell find harness submissions tests -name '*.h' -o -name '*.cpp' -o -name '*.hip')
 
-.PHONY: run env test test-slow lint format bench
+.PHONY: run env test test-slow lint format bench gpu-check
 
 run: .venv/.core  ## Time cpu_simd beside torch_collectives and the limit
 	$(PY) eval.py compare cpu_simd torch_collectives --device cpu
@@ -20,7 +20,7 @@ lint: .venv/.dev
 	$(PY) -m ruff format --check .
 	.venv/bin/clang-format --dry-run --Werror $(NATIVE)
 	$(PY) -m mypy
-	for kernel in submissions/*/; do $(PY) -m mypy $$kernel*.py || exit 1; done
+	for kernel in submissions/*/; do MYPYPATH=$$kernel $(PY) -m mypy $$kernel*.py || exit 1; done
 
 format: .venv/.dev
 	$(PY) -m ruff format .
@@ -29,6 +29,9 @@ format: .venv/.dev
 
 bench: .venv/.core  ## Measure the speed targets; wants a quiet machine
 	$(PY) -m benchmarks.targets
+
+gpu-check: .venv/.dev  ## The GPU tests and benchmarks; writes gpu-check.md
+	$(PY) -m benchmarks.gpu_check
 
 .venv/.core: $(SETUP)
 	scripts/make_env.sh

@@ -78,7 +78,15 @@ def commands() -> Iterator[Figure]:
     yield Figure("benchmark cpu_simd, GB", gigabytes, at_most=6)
 
 
-GROUPS: dict[str, Callable[[], Iterator[Figure]]] = {"kernels": kernels, "commands": commands}
+def emulation() -> Iterator[Figure]:
+    for name, tests_seconds in (("hip_p2p", 60), ("triton_p2p", 300)):
+        yield Figure(f"emulated {name}, smoke, seconds", command_cost("test", name, "--device", "cpu", "--suite", "smoke")[0], at_most=30)
+        seconds, gigabytes = command_cost("test", name, "--device", "cpu")
+        yield Figure(f"emulated {name}, tests, seconds", seconds, at_most=tests_seconds)
+        yield Figure(f"emulated {name}, tests, GB", gigabytes, at_most=8)
+
+
+GROUPS: dict[str, Callable[[], Iterator[Figure]]] = {"kernels": kernels, "commands": commands, "emulation": emulation}
 
 
 def main() -> None:

@@ -1,3 +1,4 @@
+import os
 import textwrap
 
 import pytest
@@ -10,7 +11,11 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def own_build_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MOE_ARENA_CACHE", str(tmp_path_factory.mktemp("cache")))
+        # Parallel workers share it, as ranks do.
+        base = tmp_path_factory.getbasetemp()
+        base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+        patch.setenv("MOE_ARENA_CACHE", str(base / "builds"))
+        patch.setenv("TRITON_CACHE_DIR", str(base / "triton"))
         yield
 
 

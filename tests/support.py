@@ -1,5 +1,6 @@
 """Ways to run the product, shared by the tests."""
 
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -54,6 +55,15 @@ def kernel(before="pass", after="pass", top=""):
             "",
         ]
     )
+
+
+def altered(tmp_path, shipped, file, old, new):
+    """A copy of a shipped kernel with one change."""
+    folder = shutil.copytree(ROOT / "submissions" / shipped, tmp_path / shipped)
+    text = (folder / file).read_text()
+    assert old in text
+    (folder / file).write_text(text.replace(old, new))
+    return folder
 
 
 def eventually(condition, seconds=60):

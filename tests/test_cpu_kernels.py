@@ -1,9 +1,8 @@
 import ctypes
-import shutil
 
 import numpy as np
 import pytest
-from support import ROOT, assert_passed, case, run
+from support import ROOT, altered, assert_passed, case, run
 
 from harness import kit
 
@@ -49,10 +48,8 @@ def test_portable_conversions_are_numpys_to_the_bit(write):
 
 
 def test_a_bounded_wait_names_the_rank_that_never_came(tmp_path):
-    entry = shutil.copytree(ROOT / "submissions/cpu_simd", tmp_path / "stuck") / "submission.py"
     stuck = "    kernel_for(data)\n    while data[2] == 3: pass\n    return kernel_for("
-    entry.write_text(entry.read_text().replace("    return kernel_for(", stuck))
-    report = run(entry.parent, timeout=5)
+    report = run(altered(tmp_path, "cpu_simd", "submission.py", "    return kernel_for(", stuck), timeout=5)
     assert (report.verdict, report.rank) == ("timeout", 3) and "gave up waiting for rank 3" in report.message
 
 

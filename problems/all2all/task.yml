@@ -29,6 +29,8 @@ files:
 
 templates:
   torch: templates/torch_template.py
+  triton: templates/triton_template.py
+  hip: templates/hip_template.py
 
 case_keys:
   num_experts: {symbol: E, min: 1, max: 16384}

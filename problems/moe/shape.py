@@ -1,6 +1,7 @@
 """The sizes of an MoE case, for the judges of all MoE problems."""
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,8 +33,13 @@ class Shape:
         if self.top_k > self.experts:
             raise ValueError(f"experts_per_token ({self.top_k}) cannot exceed num_experts ({self.experts})")
 
-    def token_counts(self, rng: np.random.Generator, vary: bool) -> list[int]:
-        """From 1 to `max_tokens` − 1 on each rank."""
+    def public_counts(self) -> list[int]:
         # Python promises that `random()` repeats across versions, which numpy's streams do not.
-        draw = rng.random if vary else random.Random(self.public_seed).random
+        return self._counts(random.Random(self.public_seed).random)
+
+    def token_counts(self, rng: np.random.Generator, vary: bool) -> list[int]:
+        return self._counts(rng.random) if vary else self.public_counts()
+
+    def _counts(self, draw: Callable[[], float]) -> list[int]:
+        """From 1 to `max_tokens` − 1 on each rank."""
         return [1 + int(draw() * (self.max_tokens - 1)) for _ in range(self.world_size)]

@@ -4,42 +4,30 @@
 #include "exchange.h"
 
 template <bool kWhole>
-__global__ void __launch_bounds__(kThreads) all2all_kernel(arena::Peers peers, Shape shape, Tokens tokens, void* out) {
-  const Exchange exchange(peers, shape);
+__global__ void __launch_bounds__(kThreads) all2all_kernel(const Exchange exchange, const Tokens tokens, void* out) {
+  const auto& [peers, shape, layout] = exchange;
   const uint32_t epoch = arena::next_epoch(peers, exchange.signal(kEpoch));
   exchange.send<kWhole>(tokens, epoch);
 
-  __shared__ bool is_here[kRanks];
-  __shared__ float gains[kRanks];
+  const int home = exchange.peer();
   arena::wait_all(peers, exchange.signal(kRowsSent), epoch);
-  for (int64_t token = blockIdx.x; token < shape.max_tokens; token += gridDim.x) {
-    if (const int home = threadIdx.x; home < kRanks) {
-      // Each of this rank's experts multiplies by 1 + rank, so their weights add up.
-      float weight = 0;
-      bool is_routed = false;
-      for (int at = 0; home < peers.world_size && at < shape.top_k; ++at) {
-        const Slot slot = exchange.route(home, token)[at];
-        if (exchange.owner(slot.expert) == peers.rank) weight += slot.weight, is_routed = true;
-      }
-      is_here[home] = is_routed;
-      gains[home] = weight * (1 + peers.rank);
+  for (int token = blockIdx.x; exchange.has_peer() && token < shape.max_tokens; token += gridDim.x) {
+    // Each of this rank's experts multiplies by 1 + rank, so their weights add up.
+    float gain = 0;
+    bool is_routed = false;
+    for (int at = 0; at < shape.top_k; ++at) {
+      const Slot slot = exchange.route(home, token)[at];
+      if (exchange.lives_on(slot.expert, peers.rank)) gain += slot.weight * (1 + peers.rank), is_routed = true;
     }
-    __syncthreads();
-    for (int64_t at = exchange.first_byte(); at < shape.row_bytes; at += exchange.kStep) {
-      Vector rows[kRanks];
-#pragma unroll
-      for (int home = 0; home < kRanks; ++home) {
-        rows[home] = is_here[home] ? *(const Vector*)(exchange.row(home, token) + at) : Vector{};
-      }
-#pragma unroll
-      for (int home = 0; home < kRanks; ++home) {
-        if (!is_here[home]) continue;
-        Sum<Fp16> sum;
-        sum.add(rows[home], gains[home]);
-        *(Vector*)arena::on_rank(peers, exchange.reply(peers.rank, token) + at, home) = sum.rounded();
-      }
-    }
-    __syncthreads();
+    if (!is_routed) continue;
+    const char* row = exchange.row(home, token);
+    char* reply = arena::on_rank(peers, exchange.reply(peers.rank, token), home);
+    const auto apply_experts = [&](int at, Vector vector) {
+      Sum<Fp16> sum;
+      sum.add(vector, gain);
+      *(Vector*)(reply + at) = sum.rounded();
+    };
+    exchange.move(shape.row_bytes, [&](int at) { return *(const Vector*)(row + at); }, apply_experts);
   }
   arena::signal_all(peers, exchange.signal(kRepliesSent), epoch);
 

@@ -6,18 +6,21 @@
 // Block b handles tokens b, b + blocks, … of every rank, and talks only to block b of its peers. So no block waits
 // for another of its own grid, and no counts are exchanged. Nothing is ever reset: a rank sends again only after
 // every peer has replied, by when they have read its rows, and they reply again only after it has gathered.
+//
+// Within a block, each team of 64 lanes (a wave on gfx942) looks after one peer, so all links are busy at once.
 #pragma once
 
 #include <moe_arena/gpu.h>
 
 #include "vectors.h"
 
-constexpr int kThreads = 512;
 constexpr int kRanks = arena::kMaxRanks;
+constexpr int kTeam = 64;
+constexpr int kThreads = kRanks * kTeam;
 constexpr int kNoExpert = -1;
 
 struct Shape {
-  int64_t world_size, local_experts, top_k, max_tokens, row_bytes, scales_per_row, reply_bytes, blocks;
+  int32_t world_size, local_experts, top_k, max_tokens, row_bytes, scales_per_row, reply_bytes, blocks;
 };
 
 struct Slot {
@@ -30,17 +33,18 @@ struct Tokens {
   const float* scales;
   const int32_t* indices;
   const float* weights;
-  int64_t count;
+  int32_t count;
 };
 
 // Every heap has a route, a row and a reply for each token of each rank.
 struct Layout {
-  int64_t scales_at, row_stride, reply_stride, rows_at, replies_at, bytes;
+  int32_t scales_at, row_stride, reply_stride;
+  int64_t rows_at, replies_at, bytes;
 
-  static __host__ __device__ int64_t padded(int64_t bytes) { return (bytes + 127) / 128 * 128; }
+  static int64_t padded(int64_t bytes) { return (bytes + 127) / 128 * 128; }
 
-  explicit __host__ __device__ Layout(const Shape& shape) {
-    const int64_t entries = shape.world_size * shape.max_tokens;
+  explicit Layout(const Shape& shape) {
+    const int64_t entries = int64_t(shape.world_size) * shape.max_tokens;
     scales_at = padded(shape.row_bytes);
     row_stride = scales_at + padded(shape.scales_per_row * sizeof(float));
     reply_stride = padded(shape.reply_bytes);
@@ -55,60 +59,79 @@ constexpr int kSignalsPerBlock = 32;
 enum Signal { kRowsSent = 0, kRepliesSent = kRanks, kEpoch = 2 * kRanks };
 
 struct Exchange {
-  const arena::Peers& peers;
-  const Shape& shape;
-  const Layout layout;
+  arena::Peers peers;
+  Shape shape;
+  Layout layout;
 
-  __device__ Exchange(const arena::Peers& peers, const Shape& shape) : peers(peers), shape(shape), layout(shape) {}
+  Exchange(const arena::Peers* peers, const Shape* shape) : peers(*peers), shape(*shape), layout(*shape) {}
 
   static __device__ int signal(Signal which) { return blockIdx.x * kSignalsPerBlock + which; }
-  static __device__ int64_t first_byte() { return threadIdx.x * kVectorBytes; }
-  static constexpr int kStep = kThreads * kVectorBytes;
+  static __device__ int peer() { return threadIdx.x / kTeam; }
+  static __device__ int lane() { return threadIdx.x % kTeam; }
+  __device__ bool has_peer() const { return peer() < peers.world_size; }
 
-  __device__ int64_t entry(int rank, int64_t token) const { return rank * shape.max_tokens + token; }
-  __device__ Slot* route(int home, int64_t token) const { return (Slot*)peers.heap + entry(home, token) * shape.top_k; }
-  __device__ char* row(int home, int64_t token) const {
+  __device__ int64_t entry(int rank, int token) const { return int64_t(rank) * shape.max_tokens + token; }
+  __device__ Slot* route(int home, int token) const { return (Slot*)peers.heap + entry(home, token) * shape.top_k; }
+  __device__ char* row(int home, int token) const {
     return peers.heap + layout.rows_at + entry(home, token) * layout.row_stride;
   }
-  __device__ char* reply(int from, int64_t token) const {
+  __device__ char* reply(int from, int token) const {
     return peers.heap + layout.replies_at + entry(from, token) * layout.reply_stride;
   }
-  __device__ int owner(int expert) const { return expert == kNoExpert ? -1 : expert / int(shape.local_experts); }
+  __device__ bool lives_on(int expert, int rank) const {
+    return uint32_t(expert - rank * shape.local_experts) < uint32_t(shape.local_experts);
+  }
+
+  // A team's pass over a row. Four loads are in flight before the first store, which hides their latency.
+  template <bool kBatched = true, class Load, class Store>
+  static __device__ void move(int bytes, Load load, Store store) {
+    constexpr int kStep = kTeam * kVectorBytes, kInFlight = 4;
+    int at = lane() * kVectorBytes;
+    for (; kBatched && at + (kInFlight - 1) * kStep < bytes; at += kInFlight * kStep) {
+      Vector vectors[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) vectors[i] = load(at + i * kStep);
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) store(at + i * kStep, vectors[i]);
+    }
+    for (; at < bytes; at += kStep) store(at, load(at));
+  }
 
   template <bool kWhole>
   __device__ void send(const Tokens& tokens, uint32_t epoch) const {
-    for (int64_t token = blockIdx.x; token < shape.max_tokens; token += gridDim.x) {
-      // An empty route tells the peers that there is no such token.
+    for (int token = blockIdx.x; has_peer() && token < shape.max_tokens; token += gridDim.x) {
+      const int64_t first_slot = int64_t(token) * shape.top_k;
       const bool exists = token < tokens.count;
-      for (int at = threadIdx.x; at < peers.world_size * int(shape.top_k); at += kThreads) {
-        const int rank = at / int(shape.top_k), slot = at % int(shape.top_k);
-        const int64_t given = token * shape.top_k + slot;
-        arena::on_rank(peers, route(peers.rank, token), rank)[slot] =
-            exists ? Slot{tokens.indices[given], tokens.weights[given]} : Slot{kNoExpert, 0};
+      // An empty route tells the peer that there is no such token.
+      if (lane() < shape.top_k) {
+        arena::on_rank(peers, route(peers.rank, token), peer())[lane()] =
+            exists ? Slot{tokens.indices[first_slot + lane()], tokens.weights[first_slot + lane()]} : Slot{kNoExpert, 0};
       }
-      if (!exists) continue;
-      uint32_t ranks = 0;
-      for (int slot = 0; slot < shape.top_k; ++slot) ranks |= bit(owner(tokens.indices[token * shape.top_k + slot]));
+      bool is_routed = false;
+      for (int slot = 0; exists && slot < shape.top_k; ++slot) is_routed |= lives_on(tokens.indices[first_slot + slot], peer());
+      if (!is_routed) continue;
 
       const Row<kWhole> source(tokens.x, token, shape.row_bytes);
-      char* target = row(peers.rank, token);
-      for (int64_t at = first_byte(); at < shape.row_bytes; at += kStep) write_to(ranks, target + at, source.load(at));
-      for (int64_t at = threadIdx.x; at < shape.scales_per_row; at += kThreads) {
-        write_to(ranks, target + layout.scales_at + at * sizeof(float), tokens.scales[token * shape.scales_per_row + at]);
+      char* target = arena::on_rank(peers, row(peers.rank, token), peer());
+      move<kWhole>(shape.row_bytes, [&](int at) { return source.load(at); }, [&](int at, Vector v) { *(Vector*)(target + at) = v; });
+      for (int at = lane(); at < shape.scales_per_row; at += kTeam) {
+        ((float*)(target + layout.scales_at))[at] = tokens.scales[int64_t(token) * shape.scales_per_row + at];
       }
     }
     arena::signal_all(peers, signal(kRowsSent), epoch);
   }
 
   template <class Format, bool kWhole>
-  __device__ void gather(void* out, int64_t tokens, uint32_t epoch) const {
+  __device__ void gather(void* out, int tokens, uint32_t epoch) const {
     arena::wait_all(peers, signal(kRepliesSent), epoch);
-    for (int64_t token = blockIdx.x; token < tokens; token += gridDim.x) {
+    for (int token = blockIdx.x; token < tokens; token += gridDim.x) {
       uint32_t ranks = 0;
-      for (int slot = 0; slot < shape.top_k; ++slot) ranks |= bit(owner(route(peers.rank, token)[slot].expert));
+      for (int slot = 0; slot < shape.top_k; ++slot) {
+        const int expert = route(peers.rank, token)[slot].expert;
+        if (expert != kNoExpert) ranks |= 1u << expert / shape.local_experts;
+      }
       const Row<kWhole> target(out, token, shape.reply_bytes);
-      for (int64_t at = first_byte(); at < shape.reply_bytes; at += kStep) {
-        // All loads are issued before the first is used.
+      for (int at = threadIdx.x * kVectorBytes; at < shape.reply_bytes; at += kThreads * kVectorBytes) {
         Vector replies[kRanks];
 #pragma unroll
         for (int rank = 0; rank < kRanks; ++rank) {
@@ -119,17 +142,6 @@ struct Exchange {
         for (int rank = 0; rank < kRanks; ++rank) sum.add(replies[rank], 1);
         target.store(at, sum.rounded());
       }
-    }
-  }
-
- private:
-  static __device__ uint32_t bit(int rank) { return rank < 0 ? 0 : 1u << rank; }
-
-  template <class T>
-  __device__ void write_to(uint32_t ranks, char* local, T value) const {
-#pragma unroll
-    for (int rank = 0; rank < kRanks; ++rank) {
-      if (ranks >> rank & 1) *(T*)arena::on_rank(peers, local, rank) = value;
     }
   }
 };

@@ -1,7 +1,7 @@
 """HIP over peer memory, for gfx942 and for CUDA. `exchange.h` describes the protocol."""
 
 from collections.abc import Callable
-from ctypes import c_bool, c_int64, c_void_p
+from ctypes import c_bool, c_int, c_int64, c_void_p
 from typing import Any
 
 import torch
@@ -11,9 +11,9 @@ from harness import kit
 
 library = kit.build("launch.hip")
 library.heap_bytes.restype = library.signal_count.restype = c_int64
-library.all2all.argtypes = [c_void_p] * 6 + [c_int64, c_void_p]
-library.dispatch.argtypes = [c_void_p] * 8 + [c_int64]
-library.combine.argtypes = [c_void_p] * 5 + [c_int64, c_bool]
+library.all2all.argtypes = [c_void_p] * 6 + [c_int, c_void_p]
+library.dispatch.argtypes = [c_void_p] * 8 + [c_int]
+library.combine.argtypes = [c_void_p] * 5 + [c_int, c_bool]
 
 
 class Exchange:
@@ -23,7 +23,7 @@ class Exchange:
         blocks = min(cfg.max_num_tokens, kit.Peers.resident_blocks(world_size))
         routing = world_size, cfg.num_experts // world_size, cfg.experts_per_token, cfg.max_num_tokens
         sizes = cfg.hidden_dim * cfg.in_dtype.itemsize, scales_per_row, cfg.hidden_dim * cfg.out_dtype.itemsize
-        self.shape = (c_int64 * 8)(*routing, *sizes, blocks)
+        self.shape = (c_int * 8)(*routing, *sizes, blocks)
         self.peers = kit.Peers(library.heap_bytes(self.shape), library.signal_count(self.shape))
         self.out = torch.empty(cfg.max_num_tokens, cfg.hidden_dim, dtype=cfg.out_dtype, device="cuda")
         self.device_index = torch.cuda.current_device()

@@ -17,11 +17,11 @@ constexpr int kVectorElements = 8;
 template <bool kWhole>
 struct Row {
   uint8_t* start;
-  int64_t bytes;
+  int bytes;
 
-  __device__ Row(const void* tensor, int64_t index, int64_t bytes) : start((uint8_t*)tensor + index * bytes), bytes(bytes) {}
+  __device__ Row(const void* tensor, int64_t index, int bytes) : start((uint8_t*)tensor + index * bytes), bytes(bytes) {}
 
-  __device__ Vector load(int64_t at) const {
+  __device__ Vector load(int at) const {
     if (kWhole) return *(const Vector*)(start + at);
     Vector vector = {};
 #pragma unroll
@@ -31,7 +31,7 @@ struct Row {
     return vector;
   }
 
-  __device__ void store(int64_t at, Vector vector) const {
+  __device__ void store(int at, Vector vector) const {
     if (kWhole) return void(*(Vector*)(start + at) = vector);
 #pragma unroll
     for (int byte = 0; byte < kVectorBytes; ++byte) {

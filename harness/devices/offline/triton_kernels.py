@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler.errors import CompilationError
 from triton.runtime import driver, jit
 
@@ -33,7 +33,7 @@ def install(architecture: str, record: Callable[[list[CompiledKernel]], None] | 
         if is_amd:
             record(resources.from_amdgcn(kernel.asm["amdgcn"], "Triton", kernel.metadata.shared))
         else:
-            log = hip.assemble(kernel.asm["ptx"], triton.knobs.nvidia.ptxas.path)
+            log = hip.assemble(kernel.asm["ptx"], get_ptxas(kernel.metadata.target.arch).path)
             record(resources.from_ptx(kernel.asm["ptx"], log, "Triton", kernel.metadata.shared))
 
     jit.JITFunction.run = compile_only

@@ -1,0 +1,116 @@
+"""The emulated GPU runs any author's file, and says where it goes wrong."""
+
+import re
+
+import pytest
+from support import ROOT, assert_passed, case, kernel, run
+
+from harness.report import Mode
+
+SAMPLES = ROOT / "tests/emulated"
+ONE, TWO = case(world_size=1), case(world_size=2)
+
+
+def hip_entry(write, statement):
+    """The statement is on line 3 of k.hip."""
+    source = f"""
+        #include <hip/hip_runtime.h>
+        __global__ void probe(int* words) {{
+          {statement}
+        }}
+        extern "C" void launch(int* words) {{ probe<<<2, 64>>>(words); }}
+    """
+    launch = "words = torch.zeros(128, dtype=torch.int32, device='cuda')\n"
+    launch += "if rank == world_size - 1: library.launch(ctypes.c_void_p(words.data_ptr()))"
+    write(source, "mine/k.hip")
+    entry = kernel(top="from harness import kit; library = kit.build('k.hip')", before=launch)
+    return write(entry, "mine/submission.py").removesuffix("/submission.py")
+
+
+def triton_entry(write, statement, programs=1, after="pass"):
+    """The statement is on line 7."""
+    top = f"import triton, triton.language as tl\n@triton.jit\ndef probe(words):\n    {statement}"
+    launch = "words = torch.zeros(128, dtype=torch.int32, device='cuda')\n"
+    return write(kernel(top=top, before=f"{launch}if rank == world_size - 1: probe[({programs},)](words)", after=after))
+
+
+def test_the_hip_language():
+    assert_passed(run(SAMPLES / "language", ONE))
+
+
+def test_torch_written_for_cuda_is_checked_but_gets_no_score():
+    report = run(SAMPLES / "cuda_torch.py", TWO, mode=Mode.BENCHMARK)
+    assert_passed(report)
+    assert (report.emulated, report.score_ns, report.cases[0].time_ns) == (True, None, None)
+
+
+@pytest.mark.slow
+def test_load_inline():
+    assert_passed(run(SAMPLES / "inline_cuda.py", case(2, 1, 200, 9, world_size=2)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [("if (at < count) ", "", "out-of-bounds access .* in kernel scale"), ("* gain", "* gian", "undeclared identifier")],
+)
+def test_a_fault_in_load_inline_names_the_line_in_the_python_file(write, old, new, words):
+    report = run(write((SAMPLES / "inline_cuda.py").read_text().replace(old, new)), case(2, 1, 200, 9, world_size=2))
+    assert report.verdict == "crash" and re.search(words, report.message) and "entry.py:19" in report.message
+
+
+HIP_FAULTS = {
+    "compile error": ("words[0] = missing;", "crash", "the build failed: .*error: use of undeclared identifier"),
+    "overrun": ("words[blockIdx.x * 64 + threadIdx.x + 1] = 1;", "crash", r"\(at byte 512 of 512\) in kernel probe"),
+    "endless wait": ("while (*(volatile int*)words == 0) {}", "timeout", "a wait that never ends in kernel probe"),
+    "assembly": ('asm volatile("v_mov_b32 %0, 1" : "=v"(*words));', "unsupported", "`v_mov_b32` in kernel probe"),
+    "matrix cores": (
+        "*words = __builtin_amdgcn_mfma_f32_4x4x1f32(1.f, 1.f, 0, 0, 0, 0);",
+        "unsupported",
+        r"`__builtin_amdgcn_mfma_f32_4x4x1f32` \(matrix cores\) in kernel probe",
+    ),
+}
+
+
+@pytest.mark.parametrize(("statement", "verdict", "words"), HIP_FAULTS.values(), ids=HIP_FAULTS)
+def test_a_fault_in_hip_names_the_rank_the_kernel_and_the_line(write, statement, verdict, words):
+    folder = hip_entry(write, statement)
+    report = run(folder, TWO, timeout=6)
+    assert report.verdict == verdict and re.search(words, report.message) and f"{folder}/k.hip:3" in report.message
+    assert report.rank == 1 or "build" in words
+
+
+TRITON_FAULTS = {
+    "overrun": ("tl.store(words + 1 + tl.arange(0, 128), 1)", "crash", "an out-of-bounds access in kernel probe"),
+    "endless wait": ("while tl.load(words, volatile=True) == 0: pass", "timeout", "in kernel probe"),
+    "assembly": (
+        "tl.inline_asm_elementwise('v_mov_b32 $0, 1', '=v', [], tl.int32, is_pure=False, pack=1)",
+        "unsupported",
+        "`v_mov_b32` in kernel probe",
+    ),
+}
+
+
+@pytest.mark.parametrize(("statement", "verdict", "words"), TRITON_FAULTS.values(), ids=TRITON_FAULTS)
+def test_a_fault_in_triton_names_the_rank_the_kernel_and_the_line(write, statement, verdict, words):
+    report = run(triton_entry(write, statement), TWO, timeout=6)
+    assert (report.verdict, report.rank) == (verdict, 1) and words in report.message and "entry.py:7" in report.message
+
+
+def test_triton_programs_that_wait_for_later_ones_make_progress(write):
+    meet = """tl.atomic_add(words, 1)
+    while tl.atomic_add(words, 0) < tl.num_programs(0): pass
+    tl.store(words + 1 + tl.program_id(0), tl.program_id(0))"""
+    assert_passed(run(triton_entry(write, meet, 12, "assert words[:13].tolist() == [12, *range(12)]"), ONE))
+
+
+def test_a_huge_zeroed_tensor_costs_only_the_pages_that_are_used(write):
+    huge = "heap = torch.empty(10 << 30, dtype=torch.uint8, device='cuda'); heap[-1] = 1; heap.zero_(); assert not heap[-1]"
+    report = run(write(kernel(before=huge)))
+    assert_passed(report)
+    assert report.cases[0].peak_memory_bytes < 200 << 20
+
+
+def test_graph_capture_is_refused_by_name(write):
+    report = run(write(kernel(before="torch.cuda.CUDAGraph()")), ONE)
+    assert report.verdict == "unsupported" and re.search(r"CUDAGraph.*entry\.py:9", report.message)

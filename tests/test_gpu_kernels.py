@@ -1,0 +1,55 @@
+"""The shipped GPU kernels and templates, on the emulated GPU. Broken copies show that emulation can fail."""
+
+import re
+
+import pytest
+from support import altered, assert_passed, case, command, run
+
+KERNELS = ["hip_p2p", "triton_p2p"]
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_awkward_shapes_and_bursts(name):
+    report = run(name, case(8, 1, 1, 1), case(24, 7, 77, 40, burst=3), case(15, 9, 4104, 5, world_size=3))
+    assert_passed(report)
+    assert report.emulated
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", KERNELS)
+def test_the_whole_tests_suite(name):
+    assert_passed(run(name, suite="tests"))
+
+
+@pytest.mark.parametrize("language", ["hip", "triton"])
+def test_templates(tmp_path, language):
+    assert command("new", "all2all", "--language", language, cwd=tmp_path).returncode == 0
+    assert_passed(run(tmp_path / "submission.py", case(12, 3, 72, 12, world_size=4)))
+
+
+BREAKAGES = {
+    "hip no wait": ("hip_p2p", "exchange.h", "arena::wait_all(peers, signal(kRepliesSent), epoch);", "", "wrong"),
+    "hip stale epoch": ("hip_p2p", "all2all.h", "arena::next_epoch(peers, exchange.signal(kEpoch))", "1", "wrong"),
+    "hip short buffer": ("hip_p2p", "exchange.h", "replies_at + entries *", "replies_at + entries / 2 *", "crash"),
+    "hip no tail": ("hip_p2p", "exchange.h", "for (; at < bytes; at += kStep) store(at, load(at));", "", "wrong"),
+    "triton no wait": ("triton_p2p", "exchange.py", "wait_all(peers, signal(REPLIES_SENT), epoch)", "", "wrong"),
+    "triton stale epoch": ("triton_p2p", "kernels.py", "next_epoch(peers, signal(EPOCH))", "1", "wrong"),
+    "triton short buffer": ("triton_p2p", "submission.py", "torch.empty(max_tokens,", "torch.empty(1,", "crash"),
+    "triton no tail": ("triton_p2p", "exchange.py", "range(0, width, tile)", "range(0, width - tile + 1, tile)", "wrong"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "file", "old", "new", "verdict"), BREAKAGES.values(), ids=BREAKAGES)
+def test_a_broken_kernel_is_caught(tmp_path, name, file, old, new, verdict):
+    report = run(altered(tmp_path, name, file, old, new), case(8, 4, 4104, 16, burst=4))
+    assert report.verdict == verdict and (verdict == "wrong" or "out-of-bounds" in report.message)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_a_wait_that_runs_out_names_the_missing_rank(tmp_path, name):
+    launch = "    exchange.launch(library.all2all" if name == "hip_p2p" else "    exchange.launch(all2all"
+    folder = altered(tmp_path, name, "submission.py", launch, f"    while data[2] == 1: pass\n{launch}")
+    report = run(folder, case(world_size=2), timeout=8)
+    assert (report.verdict, report.rank) == ("timeout", 1)
+    assert re.search(r"rank 0 gave up waiting for rank 1 in kernel all2all_kernel.* at .*:\d+", report.message)
