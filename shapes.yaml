@@ -30,7 +30,7 @@ models:
 suites:
   all2all:
     # `tests` and `benchmarks` are the cases of GPU MODE's competition, in its order.
-    tests:
+    tests: &tests
       - {model: Mixtral-8x22B, max_num_tokens: 4, seed: 1236}
       - {model: DeepSeek-V2-Lite, max_num_tokens: 4, seed: 1234}
       - {model: DeepSeek-V2-Lite, max_num_tokens: 8, seed: 542}
@@ -40,17 +40,61 @@ suites:
       - {model: Qwen3-235B-A22B, max_num_tokens: 128, seed: 534}
       - {model: DeepSeek-V3, max_num_tokens: 64, seed: 897}
       - {model: DeepSeek-V3, max_num_tokens: 128, seed: 4}
-    benchmarks:
+    benchmarks: &benchmarks
       - {model: Mixtral-8x22B, max_num_tokens: 16, seed: 6635}
       - {model: DeepSeek-V2-Lite, max_num_tokens: 32, seed: 1234}
       - {model: gpt-oss-120b, max_num_tokens: 128, seed: 51}
       - {model: Qwen3-235B-A22B, max_num_tokens: 256, seed: 175}
       - {model: DeepSeek-V3, max_num_tokens: 256, seed: 4}
-    smoke:
+    smoke: &smoke
       - {model: Mixtral-8x7B, max_num_tokens: 4, seed: 1}
       - {model: gpt-oss-20b, max_num_tokens: 8, seed: 2}
       - {model: DeepSeek-V3, max_num_tokens: 8, seed: 3}
-    decode:
+    decode: &decode
       - {family: moe, max_num_tokens: 32, seed: 11}
-    prefill:
+    prefill: &prefill
       - {family: moe, max_num_tokens: 1024, seed: 12}
+    # Measured traffic puts 1.3 to 2.3 times the mean on the busiest of 8 ranks, and at worst over 4 times.
+    skewed: &skewed
+      - {model: DeepSeek-V3, max_num_tokens: 128, routing: grouped, seed: 21}
+      - {model: DeepSeek-V3, max_num_tokens: 128, skew: 1.3, seed: 21}
+      - {model: DeepSeek-V3, max_num_tokens: 128, skew: 2.3, seed: 21}
+      - {model: gpt-oss-120b, max_num_tokens: 128, skew: 4.3, seed: 22}
+      - {model: Mixtral-8x7B, max_num_tokens: 128, skew: 2, seed: 23}
+    # What breaks honest kernels in service. One process serves all of them, so each is a new shape after an old one.
+    edge:
+      - &empty_rank "num_experts: 8; experts_per_token: 3; hidden_dim: 72; max_num_tokens: 9; tokens: ragged; burst: 8"
+      - &one_expert "num_experts: 8; experts_per_token: 1; hidden_dim: 8; max_num_tokens: 33; tokens: full; routing: one_expert"
+      - &one_rank "num_experts: 160; experts_per_token: 6; hidden_dim: 2880; max_num_tokens: 8; tokens: full; routing: one_rank"
+      - &odd_row "num_experts: 384; experts_per_token: 7; hidden_dim: 7176; max_num_tokens: 5; tokens: ragged"
+      - &wide "num_experts: 1024; experts_per_token: 9; hidden_dim: 16384; max_num_tokens: 2; tokens: full"
+      - &unaligned "num_experts: 16; experts_per_token: 3; hidden_dim: 13; max_num_tokens: 1; burst: 16"
+      - &lagging "model: DeepSeek-V2-Lite; max_num_tokens: 16; routing: grouped; burst: 8"
+    # Buffers sized for the worst case are addressed past 2³¹ elements. They are barely used, but take 9 GB each.
+    huge: &huge
+      - {num_experts: 2, experts_per_token: 2, hidden_dim: 524288, max_num_tokens: 4100, tokens: few, world_size: 2}
+
+  dispatch-combine:
+    tests: *tests
+    benchmarks: *benchmarks
+    smoke: *smoke
+    decode: *decode
+    prefill: *prefill
+    skewed: *skewed
+    huge: *huge
+    edge:
+      - *empty_rank
+      - *one_expert
+      - *one_rank
+      - *odd_row
+      - *wide
+      - *unaligned
+      - *lagging
+      - "num_experts: 16; experts_per_token: 3; hidden_dim: 72; max_num_tokens: 16; dropped_percent: 50; burst: 4"
+      - "num_experts: 8; experts_per_token: 2; hidden_dim: 8; max_num_tokens: 4; dropped_percent: 100"
+      - "model: gpt-oss-20b; max_num_tokens: 8; dtype: bf16; tokens: ragged"
+      - "model: gpt-oss-20b; max_num_tokens: 8; dtype: fp8_e4m3fn; dropped_percent: 10"
+      - "num_experts: 16; experts_per_token: 3; hidden_dim: 7176; max_num_tokens: 4; dtype: fp8_e4m3fnuz; tokens: ragged; burst: 4"
+    fp8:
+      - {model: DeepSeek-V3, max_num_tokens: 128, tokens: full, dtype: fp8_e4m3fnuz}
+      - {model: DeepSeek-V3, max_num_tokens: 128, tokens: full, dtype: fp8_e4m3fn}

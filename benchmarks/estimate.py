@@ -22,7 +22,7 @@ def main() -> None:
     table = new_table("case", "busiest link, each way", "on the links", "estimate")
     for case in plan.benchmarks:
         shape, rng = Shape.of(case.spec), np.random.default_rng(0)
-        routings = [[routing.uniform(shape, tokens, rng) for tokens in shape.public_counts()] for _ in range(25)]
+        routings = [routing.Router.of(case.spec).route(shape.public_counts(), rng) for _ in range(25)]
         # The two directions of the journey do not overlap, and each waits for the busiest pair.
         busiest = 2 * shape.hidden * statistics.median(int(routing.tokens_between_ranks(shape, each).max()) for each in routings)
         on_links = 2 * busiest / USABLE_LINK_BYTES * 1e9

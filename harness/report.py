@@ -64,6 +64,7 @@ class CaseReport:
     interval_ns: list[float] | None = None
     limit_ns: float | None = None
     outer_ns: float | None = None
+    empty_gap_ns: float | None = None
     payload_bytes: int | None = None
     phases_ns: dict[str, float] = field(default_factory=dict)
     samples_ns: list[list[int]] = field(default_factory=list)
@@ -87,6 +88,8 @@ class Report:
     score_interval_ns: list[float] | None = None
     empty_call_ns: float | None = None
     emulated: bool = False
+    sandboxed: bool = False
+    flags: list[str] = field(default_factory=list)
     cases: list[CaseReport] = field(default_factory=list)
     output: dict[str, str] = field(default_factory=dict)
 

@@ -54,7 +54,9 @@ def exchange(destinations: Tensor, *tables: Tensor) -> list[Tensor]:
     by_destination = destinations.argsort(stable=True)
     arrived = [table.new_empty(int(receive_counts.sum()), table.shape[1]) for table in tables]
     for table, target in zip(tables, arrived, strict=True):
-        dist.all_to_all_single(target, table[by_destination], receive_counts.tolist(), send_counts.tolist())
+        # As bytes, since gloo has no fp8.
+        sent = table[by_destination].contiguous().view(torch.uint8)
+        dist.all_to_all_single(target.view(torch.uint8), sent, receive_counts.tolist(), send_counts.tolist())
     return arrived
 
 

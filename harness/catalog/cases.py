@@ -91,7 +91,7 @@ class CaseBook:
         for name, value in stated.items():
             key = self.problem.case_keys[name]
             if name != "seed" and not (model and name in model.fields):
-                words.append(str(value) if key.choices else f"{key.symbol or name}={value}")
+                words.append(key.label(value))
         return " ".join(words) or "default"
 
 

@@ -27,7 +27,7 @@ _GPU_MODE_KEYS = (
     *("files", "lang", "config", "description", "templates", "libraries"),
     *("tests", "benchmarks", "ranking_by", "multi_gpu", "gpus", "seed"),
 )
-_OUR_KEYS = ("version", "aliases", "summary", "case_keys", "gating_suites")
+_OUR_KEYS = ("version", "aliases", "summary", "case_keys", "shared_case_keys", "gating_suites")
 
 
 @dataclass(frozen=True)
@@ -72,14 +72,16 @@ def find_problem(name: str) -> Problem:
 
 def load_problem(folder: Path) -> Problem:
     known = (*_GPU_MODE_KEYS, *_OUR_KEYS, *_TIMEOUTS)
-    task = load_yaml(folder / "task.yml").mapping(known, required=("files", "case_keys"))
+    task = load_yaml(folder / "task.yml").mapping(known, required=("files",))
     if not (folder / "judge.py").is_file():
         raise InputError(f"{folder}: a problem needs a judge.py")
 
     def words(key: str, default: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(item.text().lower() for item in task[key].items()) if key in task else default
 
-    own_keys = [_case_key(name, node) for name, node in task["case_keys"].mapping().items()]
+    listings = [load_yaml(_existing(folder, task["shared_case_keys"]))] if "shared_case_keys" in task else []
+    listings += [task["case_keys"]] if "case_keys" in task else []
+    own_keys = [_case_key(name, node) for listing in listings for name, node in listing.mapping().items()]
     templates = task["templates"].mapping() if "templates" in task else {}
     return Problem(
         name=folder.name,

@@ -1,22 +1,25 @@
 """The keys of a case, and how typed text becomes their values."""
 
 import math
+import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness.errors import InputError, unknown
 
 Value = int | float | bool | str
-TYPES = ("integer", "number", "flag", "text")
+TYPES = ("integer", "number", "flag", "text", "path")
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
 @dataclass(frozen=True)
 class Field:
-    """A value as it was typed, and where."""
+    """A value as it was typed, and where. A relative path starts at `folder`."""
 
     text: str
     place: str
+    folder: Path = Path()
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class CaseKey:
         text = field.text.strip()
         if self.type == "text":
             return self._choose(text, field.place)
+        if self.type == "path":
+            return text and os.path.abspath(field.folder / os.path.expanduser(text.strip("\"'")))  # noqa: PTH100, PTH111
         if self.type == "flag":
             if text.lower() not in _FLAGS:
                 raise InputError(f"{field.place}: {self.name} must be true or false, not {text[:40]!r}")
@@ -46,6 +51,12 @@ class CaseKey:
         if self.maximum is not None and number > self.maximum:
             raise InputError(f"{field.place}: {self.name} must be at most {self.maximum}, not {number}")
         return number
+
+    def label(self, value: Value) -> str:
+        """For a case's name."""
+        if self.type == "path":
+            return Path(str(value)).name
+        return str(value) if self.choices else f"{self.symbol or self.name}={value:{'g' * (self.type == 'number')}}"
 
     def _choose(self, text: str, place: str) -> str:
         if not self.choices:

@@ -69,7 +69,7 @@ class Node:
 
     def fields(self) -> dict[str, Field]:
         """A mapping of single values, still as text."""
-        return {key: Field(value.text(), value.place) for key, value in self.mapping().items()}
+        return {key: Field(value.text(), value.place, self.path.parent) for key, value in self.mapping().items()}
 
     def _pairs(self) -> Iterator[tuple["Node", "Node"]]:
         if self.raw.tag == _NULL:

@@ -31,6 +31,7 @@ class Progress(Observer):
         machine = hardware.gpu or f"{hardware.processor}, {hardware.cores} cores"
         machine += ", all ranks on one GPU" * hardware.shared_gpu
         machine += ", GPU emulated" * any(report.emulated for report in reports)
+        machine += ", sandboxed" * first.sandboxed
         self._print(one_line(f"{first.problem} {first.mode.value}: {names}"), "bold")
         self._print(one_line(f"{hardware.key} ({machine}), seed {first.seed}"), "dim")
         if self._console.is_interactive:

@@ -48,6 +48,8 @@ def show_verdict(console: Console, report: Report) -> None:
         low, high = map(duration, report.score_interval_ns)
         empty = duration(report.empty_call_ns)
         console.print(f"score {duration(report.score_ns)} ({low} to {high}); an empty call takes {empty}")
+    for flag in report.flags:
+        console.print(Text.assemble(("flagged for review: ", "yellow"), one_line(flag)), soft_wrap=True)
     if report.reproduce:
         console.print(f"reproduce: {one_line(report.reproduce)}", soft_wrap=True)
 

@@ -15,6 +15,7 @@ from harness.cli.text import make_console
 from harness.errors import InputError
 from harness.judge.evaluate import evaluate
 from harness.judge.request import Request
+from harness.ranks.caps import Caps
 from harness.report import FORMAT, Mode
 
 SUBMISSION_HELP = "A .py file, a folder with submission.py, or the name of a shipped kernel."
@@ -41,6 +42,13 @@ def run_command(mode: Mode, comparing: bool = False) -> Callable[..., None]:
         world_size: Annotated[int | None, typer.Option(metavar="N", help="Ranks for every case, 1 to 8.")] = None,
         seed: Annotated[int | None, typer.Option(metavar="N", help="Of values and routing. Default: fresh.")] = None,
         timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Per case, building aside.")] = None,
+        fuzz: Annotated[
+            int, typer.Option(metavar="N", help="Draw N more cases, and shrink a failure.", hidden=mode != Mode.TEST)
+        ] = 0,
+        sandbox: Annotated[bool, typer.Option("--sandbox", help="Confine the ranks with bubblewrap.")] = False,
+        max_memory: Annotated[
+            float | None, typer.Option(metavar="GIB", min=0.25, max=1e6, help="For all ranks. Default: 85% of what is free.")
+        ] = None,
         json_path: Annotated[Path | None, typer.Option("--json", metavar="PATH", help="Write the report.")] = None,
     ) -> None:
         if comparing and len(submissions) < 2:
@@ -60,6 +68,9 @@ def run_command(mode: Mode, comparing: bool = False) -> Callable[..., None]:
             world_size=world_size,
             seed=seed,
             timeout=timeout,
+            fuzz=fuzz,
+            sandbox=sandbox,
+            caps=Caps(memory_bytes=int(max_memory * 2**30) if max_memory and max_memory > 0 else None),
         )
         raise typer.Exit(_run(request, json_path))
 

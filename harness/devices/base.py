@@ -1,13 +1,16 @@
 """What the judge and a rank each need of a device."""
 
+import signal
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from harness.kit import waits
 from harness.report import Hardware
+
+# Asks a rank where it stands.
+DUMP_STACKS_SIGNAL = signal.SIGUSR2
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,6 @@ class RankDevice(ABC):
 
     def stage(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.torch_device)
-
-    def allow_waits(self, seconds: float) -> None:
-        waits.set_wait_seconds(seconds)
 
     @abstractmethod
     def synchronize(self) -> None:

@@ -16,6 +16,7 @@ from harness.report import CaseReport, Mode
 
 VARIED_ROUNDS = 2
 WARM_UP_ROUNDS = 2
+EMPTY_KERNEL_ROUNDS = 3
 _OUTPUT_ALLOWANCE_BYTES = 64 << 20
 _SHORTEST_WAIT_SECONDS = 10
 _WAIT_PER_WARM_ROUND = 50
@@ -36,11 +37,11 @@ class CaseRun:
         self._turn = 0
 
     def check(self) -> None:
-        """The case's own sizes, then others."""
+        """The case's own sizes, then others; in the last round a rank is held back."""
         self._set_up()
         for index in range(1 + VARIED_ROUNDS):
             self.progress("checking", index / (1 + VARIED_ROUNDS))
-            self._play(self._draw("test", index, vary_sizes=index > 0))
+            self._play(self._draw("test", index, vary_sizes=index > 0), hold_back=index == VARIED_ROUNDS)
         self._burst()
         self._tear_down()
 
@@ -55,8 +56,13 @@ class CaseRun:
             round_ = self._draw("sample", index)
             timings = self._play(round_)
             limit_ns = control.limit_ns(round_.work)
+            payload_bytes = round_.work.copy_bytes if round_.work else None
+            measures_gap = timings and index >= count - EMPTY_KERNEL_ROUNDS
+            empty_gap_ns = control.empty_gap_ns(round_, next(iter(timings.values()))) if measures_gap else None
             for entry, phases in timings.items():
-                samples[entry].append(Sample(phases, limit_ns, round_.work.copy_bytes if round_.work else None))
+                samples[entry].append(Sample(phases, limit_ns, payload_bytes, empty_gap_ns))
+        if self._running() and any(phase.needs is not None for phase in round_.phases):
+            self._play(self._draw("held", 0), hold_back=True)
         self._burst()
         self._tear_down()
         return {entry: samples[entry] for entry in self._running()}
@@ -80,11 +86,11 @@ class CaseRun:
         max_output_bytes = self.rules.memory_needed(spec) + _OUTPUT_ALLOWANCE_BYTES
         self._each(lambda entry: entry.team.set_up(spec, constants, self.seconds, max_output_bytes))
 
-    def _play(self, round_: Round) -> dict[Entry, dict[str, Timing]]:
+    def _play(self, round_: Round, hold_back: bool = False) -> dict[Entry, dict[str, Timing]]:
         timings = {}
 
         def play(entry: Entry) -> None:
-            timings[entry] = entry.team.play(round_)
+            timings[entry] = entry.team.play(round_, hold_back)
             self.results[entry].checked_rounds += 1
 
         self._each(play)

@@ -35,6 +35,10 @@ class Phase:
     name: str
     inputs: Sequence[Tree]
     check: Callable[[int, Tree], None]
+    # [i, j]: rank i's outputs depend on rank j. Give it where a rank could work them out alone all the same.
+    needs: NDArray[np.bool_] | None = None
+    # False where the driver uses the inputs itself, so that there is no need to check that they are unchanged.
+    submission_sees_inputs: bool = True
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class Judge(Protocol):
 
 
 class Rules(Protocol):
-    """A `judge.py` module."""
+    """A `judge.py` module. For `--fuzz` it also has `draw_case(rng)`, which returns a case's keys."""
 
     Judge: Callable[[Spec, np.random.Generator], Judge]
 
@@ -79,6 +83,10 @@ def each_rank(function: Callable[[int], Result], world_size: int) -> list[Result
     for future in futures:
         future.exception()
     return [future.result() for future in futures]
+
+
+def accept_anything(rank: int, outputs: Tree) -> None:
+    """The check of a phase whose outputs are no answer: the control's, or those of skipped kernels."""
 
 
 def expect_tensor(value: Tree, shape: Sequence[int], dtype: torch.dtype, name: str = "the result") -> Tensor:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from harness.devices.offline.resources import ARCHITECTURES, KERNELS_FILE, CompiledKernel
 from harness.errors import InputError, RunFailure, unknown
 from harness.judge import seeds
-from harness.judge.contract import Round
+from harness.judge.contract import Round, accept_anything
 from harness.judge.entry import team_for, with_authors_paths
 from harness.judge.request import Request, make_plan
-from harness.judge.rules import load_rules
+from harness.judge.rules import load_rules, validate
 from harness.ranks.launch import Launcher
 from harness.report import Verdict
 
@@ -42,15 +42,12 @@ def compile_submission(request: Request, architecture: str) -> Compilation:
 
         try:
             for case in cases:
-                try:
-                    rules.validate(case.spec)
-                except ValueError as error:
-                    raise InputError(f"{case.place}: {error}") from None
+                validate(case, rules)
                 team.launch(case.world_size, problem.import_timeout, problem.build_timeout)
                 judge = rules.Judge(case.spec, seeds.stream(0, case.spec, "constants"))
                 team.set_up(case.spec, judge.constants, problem.build_timeout, rules.memory_needed(case.spec))
                 phases = judge.round(seeds.stream(0, case.spec, "test"), False).phases
-                team.play(Round([dataclasses.replace(phase, check=lambda rank, outputs: None) for phase in phases]))
+                team.play(Round([dataclasses.replace(phase, check=accept_anything) for phase in phases]))
                 kernels = recorded()
         except RunFailure as failure:
             message, detail = (with_authors_paths(t, submission, problem, launcher) for t in (failure.message, failure.detail))

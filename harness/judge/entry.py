@@ -1,5 +1,6 @@
 """One submission in a run: its ranks, and the report that is being written about it."""
 
+import contextlib
 import shlex
 import sys
 from pathlib import Path
@@ -44,6 +45,7 @@ class Entry:
         identity = SubmissionId(submission.name, submission.sha256)
         self.report = Report(problem.name, problem.version, identity, hardware, seed, plan.request.mode, emulated=emulated)
         self._device = asked if asked == EMULATED else hardware.device
+        self.report.sandboxed = launcher.sandbox is not None
         self.submission = submission
         self._plan = plan
         self._observer = observer
@@ -70,7 +72,9 @@ class Entry:
     def fail(self, failure: RunFailure, case: Case, result: CaseReport | None, mode: Mode, seed: int) -> None:
         """`result` is None for a failure outside any case, on import."""
         self.collect_output()
-        self.team.close()
+        # A launcher that is gone is found out when it is next needed.
+        with contextlib.suppress(RunFailure):
+            self.team.stop()
         report = self.report
         rank = "" if failure.rank is None else f"rank {failure.rank}, "
         place = f"{rank}case {case.name}" if result else f"{rank}on import"
@@ -91,4 +95,5 @@ class Entry:
         options += ["--case", case.line, "--seed", str(seed)]
         if self._plan.request.timeout is not None:
             options += ["--timeout", f"{self._plan.request.timeout:g}"]
+        options += ["--sandbox"] * self.report.sandboxed
         return shlex.join([*program, mode.value, self.submission.argument, *options])

@@ -9,6 +9,7 @@ from harness.judge.observer import Observer
 from harness.judge.request import Request, make_plan
 from harness.ranks import futex
 from harness.ranks.launch import Launcher
+from harness.ranks.sandbox import Sandbox
 from harness.report import Report
 
 
@@ -24,11 +25,11 @@ def evaluate(request: Request, observer: Observer | None = None) -> list[Report]
         )
     with contextlib.ExitStack() as stack:
 
-        def start_launcher() -> Launcher:
-            return stack.enter_context(contextlib.closing(Launcher()))
-
-        launchers = [start_launcher() for _ in plan.submissions]
-        control_launcher = start_launcher() if plan.benchmarks else None
+        launchers = []
+        for submission in plan.submissions:
+            sandbox = Sandbox(submission.sha256, request.caps) if request.sandbox else None
+            launchers.append(stack.enter_context(contextlib.closing(Launcher(request.caps, sandbox))))
+        control_launcher = stack.enter_context(contextlib.closing(Launcher())) if plan.benchmarks else None
         # Imported only now, so that the launchers import torch while we do.
         with _garbage_collection_paused():
             from harness.judge.run import Run

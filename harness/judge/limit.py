@@ -1,12 +1,13 @@
 """What a round's unavoidable work costs: measured on the CPU, computed from raw rates on GPUs."""
 
+import dataclasses
 import statistics
 from pathlib import Path
 
 from harness.devices import Machine
 from harness.devices.base import Rates
-from harness.judge.contract import Phase, Round, Work
-from harness.judge.team import Team
+from harness.judge.contract import Phase, Round, Work, accept_anything
+from harness.judge.team import Team, Timing
 from harness.ranks.budget import Budget
 from harness.ranks.launch import Launcher
 
@@ -37,10 +38,19 @@ class Control:
         self._method = None
         if self._team.world_size != world_size:
             self._team.launch(world_size, _SECONDS, _SECONDS)
-            self._team.set_up({}, [None] * world_size, _SECONDS, 1 << 20)
+            self._team.set_up({}, [None] * world_size, _SECONDS, 1 << 50)
 
     def empty_call_ns(self) -> int:
         return self._time("empty", 0)
+
+    def empty_gap_ns(self, round_: Round, timings: dict[str, Timing]) -> int:
+        """What passes outside the timed calls of an empty kernel with the same inputs and outputs."""
+        gap = 0
+        for phase in round_.phases:
+            nbytes = timings[phase.name].output_bytes // len(phase.inputs)
+            timing = self._play(dataclasses.replace(phase, name="empty", inputs=[{"nbytes": nbytes, "unused": tree} for tree in phase.inputs]))
+            gap += timing.outer_ns - timing.inner_ns
+        return gap
 
     def limit_ns(self, work: Work | None) -> float | None:
         if work is None or not (work.copy_bytes or work.flops):
@@ -59,6 +69,8 @@ class Control:
     def _time(self, method: str, nbytes: int) -> int:
         """The bytes are shared evenly, which is faster than any real routing."""
         world_size = self._team.group.world_size
-        phase = Phase(method, [{"nbytes": nbytes // world_size}] * world_size, lambda rank, outputs: None)
+        return self._play(Phase(method, [{"nbytes": nbytes // world_size}] * world_size, accept_anything)).inner_ns
+
+    def _play(self, phase: Phase) -> Timing:
         self._team.budget = Budget("the control", _SECONDS)
-        return self._team.play(Round([phase]))[method].inner_ns
+        return self._team.play(Round([dataclasses.replace(phase, check=accept_anything)]))[phase.name]

@@ -13,6 +13,7 @@ class Sample:
     phases: dict[str, Timing]
     limit_ns: float | None
     payload_bytes: int | None
+    empty_gap_ns: int | None
 
 
 @dataclass
@@ -35,6 +36,8 @@ class Measurements:
         }
         limits = [[s.limit_ns for s in launch if s.limit_ns is not None] for launch in self.launches]
         result.limit_ns = median(limits) if all(limits) else None
+        gaps = [s.empty_gap_ns for launch in self.launches for s in launch if s.empty_gap_ns is not None]
+        result.empty_gap_ns = median([gaps]) if gaps else None
         payloads = [s.payload_bytes for launch in self.launches for s in launch if s.payload_bytes is not None]
         result.payload_bytes = stdlib_statistics.median_low(payloads) if payloads else None
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.catalog.cases import Case, CaseBook
+from harness.catalog.cases import MAX_CASES, Case, CaseBook
 from harness.catalog.problems import Problem
 from harness.catalog.shapes import load_shapes
 from harness.catalog.submissions import Submission, resolve
 from harness.errors import InputError
+from harness.ranks.caps import Caps
 from harness.report import Mode
 
 RANKED_LAUNCHES = 5
@@ -30,12 +31,16 @@ class Request:
     world_size: int | None = None
     seed: int | None = None
     timeout: float | None = None
+    fuzz: int = 0
+    sandbox: bool = False
+    caps: Caps = Caps()  # noqa: RUF009 - it is frozen
 
 
 @dataclass(frozen=True)
 class Plan:
     request: Request
     problem: Problem
+    book: CaseBook
     submissions: list[Submission]
     tests: list[Case]
     benchmarks: list[Case]
@@ -57,6 +62,8 @@ def make_plan(request: Request) -> Plan:
         raise InputError(f"--timeout must be a positive number of seconds, not {request.timeout:g}")
     if request.seed is not None and not 0 <= request.seed < 2**256:
         raise InputError("--seed must be a whole number from 0 to 2^256")
+    if not 0 <= request.fuzz <= MAX_CASES or (request.fuzz and request.mode != Mode.TEST):
+        raise InputError(f"--fuzz takes 0 to {MAX_CASES} cases, and goes with `test`")
     if not 1 <= len(request.submissions) <= MAX_SUBMISSIONS:
         raise InputError(f"a run takes 1 to {MAX_SUBMISSIONS} submissions")
     problem, submissions = resolve(list(request.submissions), request.problem)
@@ -68,6 +75,6 @@ def make_plan(request: Request) -> Plan:
         return [case for suite in problem.gating_suites for case in book.suite(suite)]
 
     if request.mode == Mode.TEST:
-        return Plan(request, problem, submissions, chosen or gating(), [])
+        return Plan(request, problem, book, submissions, chosen or gating(), [])
     tests = gating() if request.mode == Mode.LEADERBOARD else []
-    return Plan(request, problem, submissions, tests, chosen or book.suite("benchmarks"))
+    return Plan(request, problem, book, submissions, tests, chosen or book.suite("benchmarks"))

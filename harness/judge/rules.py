@@ -33,12 +33,16 @@ def load_rules(problem: Problem) -> Rules:
     return cast(Rules, module)
 
 
+def validate(case: Case, rules: Rules) -> None:
+    try:
+        rules.validate(case.spec)
+    except ValueError as error:
+        raise InputError(f"{case.place}: {error}") from None
+
+
 def refuse_impossible(cases: Sequence[Case], rules: Rules, machine: Machine, entries: int) -> None:
     for case in cases:
-        try:
-            rules.validate(case.spec)
-        except ValueError as error:
-            raise InputError(f"{case.place}: {error}") from None
+        validate(case, rules)
         needed = rules.memory_needed(case.spec) * entries * max(1, int(case.spec["burst"]) // 4)
         on_device = machine.memory_for_ranks(case.world_size)
         for where, available in (("this machine", host.available_memory()), ("its GPUs", on_device)):

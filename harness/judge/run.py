@@ -9,9 +9,10 @@ import torch
 from harness.catalog.cases import Case
 from harness.devices import find_machine
 from harness.errors import RunFailure
-from harness.judge import seeds
+from harness.judge import fuzz, seeds
 from harness.judge.case_run import CaseRun
 from harness.judge.entry import Entry
+from harness.judge.flags import flags_for
 from harness.judge.limit import Control
 from harness.judge.measurements import Measurements, write_score
 from harness.judge.observer import Observer
@@ -39,11 +40,12 @@ class Run:
             for submission, launcher in zip(plan.submissions, launchers, strict=True)
         ]
         self._control = Control(control, machine) if control else None
+        self._fuzzed = fuzz.draw_cases(plan.book, self._rules, request.fuzz, self._seed)
         self._steps_done = 0
 
     def execute(self) -> list[Report]:
         plan, reports = self._plan, [entry.report for entry in self._entries]
-        self._observer.started(reports, len(plan.tests) + len(plan.benchmarks) * plan.launches)
+        self._observer.started(reports, len(plan.tests) + len(self._fuzzed) + len(plan.benchmarks) * plan.launches)
         with contextlib.ExitStack() as stack:
             # Idle OpenMP threads spin for a while, and would take cores from a timed call.
             stack.callback(torch.set_num_threads, torch.get_num_threads())
@@ -59,6 +61,8 @@ class Run:
                 self._record_fault(error)
         for entry in self._running():
             write_score(entry.report)
+            on_gpu = entry.report.hardware.device != "cpu"
+            entry.report.flags = [flag for case in entry.report.cases for flag in flags_for(case, on_gpu)]
             count = len(entry.report.cases)
             entry.report.message = f"passed {count} case{'s' * (count != 1)}"
             entry.report.message += " on the emulated GPU, which gives no score" * entry.report.emulated
@@ -67,6 +71,11 @@ class Run:
     def _test(self) -> None:
         for case in self._plan.tests:
             self._check(case, self._running())
+        for case in self._fuzzed:
+            self._check(case, entries := self._running())
+            for entry in entries:
+                if entry.report.verdict not in (Verdict.PASS, Verdict.FAULT, Verdict.UNSUPPORTED):
+                    self._shrink(entry, case)
         # An emulated time is never a score, so an emulated entry's benchmarks are only checked.
         for case in self._plan.benchmarks:
             self._check(case, [entry for entry in self._running() if entry.report.emulated])
@@ -76,6 +85,25 @@ class Run:
             results = {entry: _new_result(entry, case) for entry in entries}
             self._case_run(case, results, Mode.TEST, self._seed).check()
             self._end_step(results)
+
+    def _shrink(self, entry: Entry, case: Case) -> None:
+        """Rewrites the entry's failure as that of the smallest case that still gives its verdict."""
+        report = entry.report
+
+        def still_fails(smaller: Case) -> bool:
+            self._observer.working(f"shrinking: {smaller.name}", self._steps_done)
+            trial = Entry(entry.submission, self._plan, report.hardware, self._seed, entry.team.launcher, Observer())
+            if self._launch([trial], smaller, Mode.TEST, self._seed, afresh=True):
+                self._case_run(smaller, {trial: _new_result(trial, smaller)}, Mode.TEST, self._seed).check()
+            trial.team.stop()
+            if (found := trial.report).verdict == report.verdict:
+                report.message, report.rank, report.detail = found.message, found.rank, found.detail
+                report.reproduce, shrunk[:] = found.reproduce, found.cases
+            return found.verdict == report.verdict
+
+        shrunk: list[CaseReport] = []
+        fuzz.shrink(case, self._plan.book, self._rules, still_fails)
+        report.cases += shrunk
 
     def _benchmark(self, control: Control) -> None:
         measurements: dict[tuple[Entry, int], Measurements] = {}

@@ -6,7 +6,8 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import torch
+import numpy as np
+from torch import Tensor
 
 from harness.errors import RunFailure
 from harness.judge.contract import Phase, Round, Tree, each_rank
@@ -20,7 +21,9 @@ from harness.report import Spec, Verdict
 
 _BURST_LAG_SECONDS = 0.003
 # A kernel's own wait must run out before the case does, since only the kernel knows whom it waited for.
-_WAIT_SHARE_OF_BUDGET = 0.8
+_WAIT_SHARE_OF_BUDGET = 0.7
+# A held rank must be away for long enough that a kernel which ignores it has finished.
+_HOLD_FACTOR, _SHORTEST_HOLD_SECONDS, _LONGEST_HOLD_SECONDS = 3, 0.04, 1.0
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Timing:
 
     inner_ns: int
     outer_ns: int
+    output_bytes: int
 
 
 class Team:
@@ -42,6 +46,7 @@ class Team:
         self._group: Group | None = None
         self._max_output_bytes = 0
         self._cases = 0
+        self._last_call_seconds = 0.0
 
     @property
     def world_size(self) -> int | None:
@@ -53,9 +58,7 @@ class Team:
         return self._group
 
     def launch(self, world_size: int, import_seconds: float, build_seconds: float) -> None:
-        if self._group:
-            self._group.stop()
-            self._group.close()
+        self.stop()
         self._group = Group(self.launcher, world_size, Budget("building", build_seconds))
         self._group.spawn(self._files, self.device, self._preload)
         self._group.ask("load", Budget("importing", import_seconds))
@@ -70,8 +73,9 @@ class Team:
         orders = [common | {"constants": TreeFile(rank.tensors).write(tree)} for rank, tree in ranks]
         self.group.ask("set_up", self.budget, orders)
 
-    def play(self, round_: Round) -> dict[str, Timing]:
-        return {phase.name: self._exchange([phase], [None]) for phase in round_.phases}
+    def play(self, round_: Round, hold_back: bool = False) -> dict[str, Timing]:
+        """With `hold_back`, a rank that others need comes late, and the times mean nothing."""
+        return {phase.name: self._exchange([phase], [None], _most_needed(phase) if hold_back else None) for phase in round_.phases}
 
     def play_burst(self, rounds: Sequence[Round]) -> None:
         """All rounds back to back, with no barrier. Before each call, another rank lags."""
@@ -81,6 +85,7 @@ class Team:
     def tear_down(self) -> int | None:
         """Returns the peak memory of the hungriest rank."""
         peaks = [reply.get("peak_memory") for reply in self.group.ask("tear_down", self.budget)]
+        self.group.watch.after_case()
         for rank in self.group.ranks:
             os.ftruncate(rank.tensors, 0)
         return max((peak for peak in peaks if type(peak) is int), default=None)
@@ -89,13 +94,20 @@ class Team:
         ranks = self._group.ranks if self._group else []
         return {number: text for number, rank in enumerate(ranks) if (text := rank.output.take())}
 
+    def stop(self) -> None:
+        """Ends the ranks. They can be launched again."""
+        if self._group:
+            group, self._group = self._group, None
+            with contextlib.closing(group):
+                group.stop()
+
     def close(self) -> None:
         self.launcher.close()
         if self._group:
             self._group.close()
             self._group = None
 
-    def _exchange(self, phases: Sequence[Phase], laggards: Sequence[int | None]) -> Timing:
+    def _exchange(self, phases: Sequence[Phase], laggards: Sequence[int | None], held: int | None = None) -> Timing:
         group, world_size = self.group, self.group.world_size
 
         def write_inputs(rank: int) -> Message:
@@ -122,20 +134,38 @@ class Team:
         def check(rank: int) -> None:
             for phase, inputs_now, result in zip(phases, read(rank, "inputs"), outputs[rank], strict=True):
                 with _about(rank):
-                    _expect_unchanged(phase.inputs[rank], inputs_now)
+                    if phase.submission_sees_inputs:
+                        _expect_unchanged(phase.inputs[rank], inputs_now)
                     phase.check(rank, result)
+                    if rank in early and phase.needs is not None and phase.needs[rank, held]:
+                        message = f"skips the communication: it had the answer before rank {held}, on which that depends, began"
+                        raise RunFailure(Verdict.INVALID, message)
 
         handed_over = time.perf_counter_ns()
         group.ask("stage", self.budget, each_rank(write_inputs, world_size))
-        inner_ns = group.run(self.budget)
-        replies = group.ask("hand_back", self.budget, [{"max_bytes": max_bytes}] * world_size)
+        inner_ns, early = 0, set[int]()
+        if held is None:
+            inner_ns = group.run(self.budget)
+            self._last_call_seconds = inner_ns / 1e9
+        else:
+            early = group.run_without(held, self._hold_seconds(), self.budget)
+        wanted = {"max_bytes": max_bytes, "inputs_wanted": [phase.submission_sees_inputs for phase in phases]}
+        replies = group.ask("hand_back", self.budget, [wanted] * world_size)
         outputs = each_rank(lambda rank: read(rank, "outputs"), world_size)
         outer_ns = time.perf_counter_ns() - handed_over
         each_rank(check, world_size)
-        return Timing(inner_ns, outer_ns)
+        return Timing(inner_ns, outer_ns, sum(tensor.nbytes for _, tensor in named_tensors(outputs)))
+
+    def _hold_seconds(self) -> float:
+        enough = _SHORTEST_HOLD_SECONDS + _HOLD_FACTOR * self._last_call_seconds
+        return min(enough, _LONGEST_HOLD_SECONDS, self._wait_seconds() / 4)
 
     def _wait_seconds(self) -> float:
         return max(0.1, min(self.longest_wait, _WAIT_SHARE_OF_BUDGET * self.budget.left))
+
+
+def _most_needed(phase: Phase) -> int | None:
+    return int(phase.needs.sum(0).argmax()) if phase.needs is not None and phase.needs.any() else None
 
 
 @contextlib.contextmanager
@@ -152,11 +182,9 @@ def _about(rank: int) -> Iterator[None]:
 def _expect_unchanged(given: Tree, returned: Tree) -> None:
     now = dict(named_tensors(returned))
     for name, tensor in named_tensors(given):
-        if name not in now or not _same_bytes(raw_bytes(tensor), raw_bytes(now[name])):
+        if name not in now or not _same_bytes(tensor, now[name]):
             raise RunFailure(Verdict.INVALID, f"changed its input {f'`{name}`' if name else ''}".strip())
 
 
-def _same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
-    if len(first) == len(second) and len(first) % 8 == 0 and first.storage_offset() % 8 == 0:
-        return torch.equal(first.view(torch.int64), second.view(torch.int64))
-    return torch.equal(first, second)
+def _same_bytes(first: Tensor, second: Tensor) -> bool:
+    return np.array_equal(raw_bytes(first).numpy(), raw_bytes(second).numpy())

@@ -3,12 +3,18 @@
 The kit imports nothing from the rest of the harness.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from .errors import BuildError, Unsupported, WaitTimeout
-from .heap import SymmetricHeap, symmetric_heap
 from .lifetime import per_case
-from .native import build
-from .peers import Peers
 from .waits import wait_seconds
+
+if TYPE_CHECKING:
+    from .gpu import on_gpu
+    from .heap import SymmetricHeap, symmetric_heap
+    from .native import build
+    from .peers import Peers
 
 __all__ = [
     "BuildError",
@@ -17,7 +23,18 @@ __all__ = [
     "Unsupported",
     "WaitTimeout",
     "build",
+    "on_gpu",
     "per_case",
     "symmetric_heap",
     "wait_seconds",
 ]
+
+_NEEDING_TORCH = {"on_gpu": "gpu", "SymmetricHeap": "heap", "symmetric_heap": "heap", "build": "native", "Peers": "peers"}
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, so that the command line can find the build cache without importing torch."""
+    if name not in _NEEDING_TORCH:
+        raise AttributeError(f"the kit has no {name!r}")
+    globals()[name] = getattr(importlib.import_module(f".{_NEEDING_TORCH[name]}", __name__), name)
+    return globals()[name]

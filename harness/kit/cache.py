@@ -14,21 +14,27 @@ from .errors import BuildError, Unsupported
 from .sources import INCLUDE, Sources
 
 
+# The part of the cache for the harness's own builds, which a sandbox may read.
+PREBUILT = "prebuilt"
+
+
 def cache_folder() -> Path:
     if chosen := os.environ.get("MOE_ARENA_CACHE"):
-        return Path(chosen)
+        return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "moe-arena"
 
 
-def cached(name: str, ingredients: Iterable[str | bytes], make: Callable[[Path], None]) -> Path:
+def cached(name: str, ingredients: Iterable[str | bytes], make: Callable[[Path], None], ours: bool = False) -> Path:
     """The file that `make` writes, kept under a hash of everything that it depends on."""
     digest = hashlib.sha256(platform.machine().encode())
     for ingredient in ingredients:
         digest.update(hashlib.sha256(os.fsencode(ingredient)).digest())
-    folder = cache_folder() / digest.hexdigest()[:32]
+    key = digest.hexdigest()[:32]
+    folder = cache_folder() / (PREBUILT if ours else "") / key
     product = folder / name
-    if product.exists():
-        return product
+    for ready in (product, Path(os.environ.get("MOE_ARENA_PREBUILT", folder)) / key / name):
+        if ready.exists():
+            return ready
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = (folder / "lock").open("w")

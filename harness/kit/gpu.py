@@ -57,6 +57,11 @@ def current() -> Gpu | None:
     return _current
 
 
+def on_gpu() -> bool:
+    """Whether this rank's tensors are on a GPU, real or emulated."""
+    return _current is not None
+
+
 def required() -> Gpu:
     if _current is None:
         raise Unsupported("this needs a GPU; without one, pass --device emulated")

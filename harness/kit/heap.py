@@ -34,15 +34,15 @@ class SymmetricHeap:
         return self._block(rank)
 
 
-def symmetric_heap(nbytes: int, *, uncached: bool = False, huge_pages: bool = False) -> SymmetricHeap:
+def symmetric_heap(nbytes: int, *, uncached: bool = False, huge_bytes: int = 0) -> SymmetricHeap:
     """Zeroed, on the rank's device, and freed when the case ends. All ranks call this together, with the same size.
 
-    On ROCm, `uncached` is for signals. On the CPU only the pages that are used take up memory, unless `huge_pages`
-    asks for all of them at once.
+    On ROCm, `uncached` is for signals. On the CPU only the pages that are used take up memory, except that the
+    first `huge_bytes` are taken at once, as huge pages where the system has them.
     """
     exchange = functools.partial(_exchange, nbytes)
     if (device := gpu.current()) is None:
-        blocks = shared_memory.map_blocks(nbytes, huge_pages, exchange)
+        blocks = shared_memory.map_blocks(nbytes, huge_bytes, exchange)
         at_end_of_case(blocks.clear)
         return SymmetricHeap(nbytes, [block.data_ptr() for block in blocks], blocks.__getitem__)
 

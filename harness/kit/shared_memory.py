@@ -16,13 +16,13 @@ _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
-def map_blocks(nbytes: int, huge_pages: bool, exchange: Callable[[bytes], list[bytes]]) -> list[Tensor]:
+def map_blocks(nbytes: int, huge_bytes: int, exchange: Callable[[bytes], list[bytes]]) -> list[Tensor]:
     """Each block is a nameless file, which vanishes with the last process that maps it."""
     size = max(1, -(-nbytes // _HUGE_PAGE)) * _HUGE_PAGE
     with os.fdopen(os.memfd_create("moe-arena-heap"), "r+b") as own:
         own.truncate(size)
-        if huge_pages:
-            _use_huge_pages(_map_aligned(own.fileno(), size))
+        if huge_bytes:
+            _use_huge_pages(_map_aligned(own.fileno(), size)[: -(-huge_bytes // _HUGE_PAGE) * _HUGE_PAGE])
         blocks = []
         for path in exchange(f"/proc/{os.getpid()}/fd/{own.fileno()}".encode()):
             with open(path.rstrip(b"\0"), "r+b") as file:  # noqa: PTH123

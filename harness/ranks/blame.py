@@ -52,21 +52,29 @@ def for_failures(
     return RunFailure(verdict, message + _others(alike, world_size), rank=rank, detail=detail)
 
 
-def for_timeout(budget: Budget, world_size: int, finished: set[int], dumps: list[str]) -> RunFailure:
+def for_timeout(
+    budget: Budget, world_size: int, finished: set[int], dumps: list[str], last_words: dict[int, Message]
+) -> RunFailure:
+    """`last_words` are from ranks whose emulated kernel was found waiting."""
     stacks = {rank: Stack.parse(dumps[rank]) for rank in range(world_size) if rank not in finished}
     if not stacks:
         return RunFailure(Verdict.TIMEOUT, f"used up {budget}")
-    busy = {rank: stack for rank, stack in stacks.items() if not stack.is_waiting_for_peers}
-    if finished and not busy:
+
+    def where(rank: int) -> str:
+        return f": {str(last_words[rank].get('message'))[:400]}" if rank in last_words else stacks[rank].kernel
+
+    busy = {rank: stack for rank, stack in stacks.items() if not stack.is_waiting_for_peers and rank not in last_words}
+    in_kernels = {rank: stack for rank, stack in stacks.items() if where(rank)}
+    if finished and not busy and not in_kernels:
         waiting = min(stacks)
         message = f"returned, but left {name_ranks(stacks)} waiting beyond {budget}"
         return RunFailure(Verdict.TIMEOUT, message, rank=min(finished), detail=f"Rank {waiting}: {stacks[waiting]}")
     # Ranks that wait for a stuck one stand on the same line; the stuck one stands alone.
-    suspects = busy or stacks
+    suspects = busy or in_kernels or stacks
     company = Counter(suspects.values())
     rank = min(suspects, key=lambda suspect: company[suspects[suspect]])
     alike = [other for other in suspects if suspects[other] == suspects[rank]]
-    message = f"did not finish within {budget}{stacks[rank].kernel}{_others(alike, world_size)}"
+    message = f"did not finish within {budget}{where(rank)}{_others(alike, world_size)}"
     return RunFailure(Verdict.TIMEOUT, message, rank=rank, detail=str(stacks[rank]))
 
 

@@ -14,12 +14,12 @@ from harness.ranks.channel import Channel, Message, ProtocolError, RankFiles, ch
 from harness.ranks.launch import Launcher
 from harness.ranks.output import Output
 from harness.ranks.placement import Placement
+from harness.ranks.watch import INSPECT_SECONDS, Watch
 from harness.report import Verdict
 
 _TICK_SECONDS = futex.TICK_SECONDS
-# Looking at the process tree takes a core for a moment, so it waits until a call is long enough not to notice.
-_INSPECT_SECONDS = 0.25
 _GRACE_SECONDS = 0.15
+_LAST_WORDS_SECONDS = 0.6
 _LAUNCHER_SECONDS = 300
 
 
@@ -76,20 +76,12 @@ class Group:
             os.close(descriptor)
         self._await_launcher("spawned")
         self._launcher.has_spawned = True
+        self.watch = Watch(self._launcher, [rank.output for rank in self.ranks])
 
     def ask(self, order: str, budget: Budget, arguments: list[Message] | None = None) -> list[Message]:
         """Gives every rank the order, each with its own arguments, and returns their replies."""
-        replies = self._evidence.replies
-        replies.clear()
-        for rank, own in zip(self.ranks, arguments or [{}] * self.world_size, strict=True):
-            rank.channel.send({"do": order, **own})
-
-        def all_replied() -> bool:
-            self._listen(_TICK_SECONDS)
-            return len(replies) == self.world_size and not self._has_trouble()
-
-        self._wait(all_replied, lambda: set(replies), budget)
-        return [replies[rank] for rank in range(self.world_size)]
+        self.watch.between_orders()
+        return self._ask(order, budget, dict(enumerate(arguments or [{}] * self.world_size)))
 
     def run(self, budget: Budget) -> int:
         """Releases the staged call. Returns the nanoseconds until the last rank had finished it."""
@@ -112,20 +104,33 @@ class Group:
             end = time.perf_counter_ns()
             return True
 
-        def finished() -> set[int]:
-            return {rank for rank, cell in enumerate(cells) if cell[0] == ticket}
-
         with self._placement.judge_pinned():
             countdown.cell[0] = self.world_size
-            self.ask("run", budget, [{"ticket": ticket}] * self.world_size)
+            self._ask("run", budget, {rank: {"ticket": ticket} for rank in range(self.world_size)})
             start = time.perf_counter_ns()
             release.cell[0] = ticket
             if not spin:
                 release.wake_all()
-            self._wait(all_finished, finished, budget)
-        release.cell[0] = ticket + 1
-        release.wake_all()
+            self._wait(all_finished, lambda: self._finished(ticket), budget)
+        self._announce(ticket + 1)
         return end - start
+
+    def run_without(self, held: int, seconds: float, budget: Budget) -> set[int]:
+        """Like `run`, but one rank is released only after a while. Returns the ranks that finished meanwhile."""
+        ticket = self._release.cell[0] + 1
+        self._ask("run", budget, {rank: {"ticket": ticket} for rank in range(self.world_size) if rank != held})
+        self._announce(ticket)
+        time.sleep(seconds)
+        early = self._finished(ticket) - {held}
+        self._ask("run", budget, {held: {"ticket": ticket}})
+
+        def all_finished() -> bool:
+            self._listen(_TICK_SECONDS / 25)
+            return len(self._finished(ticket)) == self.world_size
+
+        self._wait(all_finished, lambda: self._finished(ticket), budget)
+        self._announce(ticket + 1)
+        return early
 
     def stop(self) -> None:
         """Ends the ranks, and leaves the launcher ready for the next launch."""
@@ -143,26 +148,46 @@ class Group:
                 os.close(descriptor)
         self.ranks = []
 
+    def _ask(self, order: str, budget: Budget, arguments: dict[int, Message]) -> list[Message]:
+        replies = self._evidence.replies
+        replies.clear()
+        for rank, own in arguments.items():
+            self.ranks[rank].channel.send({"do": order, **own})
+
+        def all_replied() -> bool:
+            self._listen(_TICK_SECONDS if arguments else 0)
+            return replies.keys() >= arguments.keys() and not self._has_trouble()
+
+        self._wait(all_replied, lambda: set(replies), budget)
+        return [replies[rank] for rank in arguments]
+
+    def _announce(self, ticket: int) -> None:
+        self._release.cell[0] = ticket
+        self._release.wake_all()
+
+    def _finished(self, ticket: int) -> set[int]:
+        return {number for number, rank in enumerate(self.ranks) if rank.finish.cell[0] == ticket}
+
     def _wait(self, is_done: Callable[[], bool], finished: Callable[[], set[int]], budget: Budget) -> None:
         charged_until = time.monotonic()
         while not is_done():
             if self._has_trouble():
                 raise self._failure(finished)
-            if (waited := time.monotonic() - charged_until) < _INSPECT_SECONDS:
+            if (waited := time.monotonic() - charged_until) < INSPECT_SECONDS:
                 continue
             charged_until += waited
-            building = any(process.is_compiler for process in self._launcher.descendants())
-            payer = self._build_budget if building else budget
+            payer = self._build_budget if self.watch.inspect() else budget
             payer.spent += waited
-            self._tend_output()
             if payer.left < 0:
-                raise blame.for_timeout(payer, self.world_size, finished(), self._stacks(dump=True))
+                raise self._timeout(payer, finished())
         budget.spent += time.monotonic() - charged_until
-        self._tend_output()
 
-    def _tend_output(self) -> None:
-        for rank in self.ranks:
-            rank.output.free_the_middle()
+    def _timeout(self, budget: Budget, finished: set[int]) -> RunFailure:
+        dumps = self._stacks(dump=True)
+        until = time.monotonic() + _LAST_WORDS_SECONDS
+        while time.monotonic() < until:
+            self._listen(_TICK_SECONDS)
+        return blame.for_timeout(budget, self.world_size, finished, dumps, self._evidence.failures)
 
     def _has_trouble(self) -> bool:
         return bool(self._evidence.failures or self._evidence.exits or self._evidence.hung_up)
@@ -211,6 +236,8 @@ class Group:
             evidence.hung_up - evidence.exits.keys() and waited < 3
         ):
             self._listen(_TICK_SECONDS / 5)
+        # A full disk shows first as an error in the submission.
+        self.watch.inspect()
         if evidence.exits:
             return blame.for_exits(evidence.exits, self.world_size, self._stacks(dump=False))
         if evidence.hung_up:

@@ -9,8 +9,11 @@ import tempfile
 from pathlib import Path
 
 from harness.catalog.paths import PACKAGE
+from harness.kit.cache import cache_folder
 from harness.ranks import processes
+from harness.ranks.caps import Caps
 from harness.ranks.channel import channel_pair, memory_file
+from harness.ranks.sandbox import Sandbox
 
 _EXIT_SECONDS = 10
 # Collecting garbage while torch is imported finds none, and takes a good part of the time.
@@ -18,20 +21,24 @@ _START = "import gc; gc.disable(); from harness.ranks.launcher import main; main
 
 
 class Launcher:
-    def __init__(self) -> None:
-        self.scratch = Path(tempfile.gettempdir()).resolve() / f"moe-arena-{secrets.token_hex(8)}"
+    def __init__(self, caps: Caps = Caps(), sandbox: Sandbox | None = None) -> None:  # noqa: B008 - it is frozen
+        self.caps = caps
+        self.sandbox = sandbox
+        wrapper = sandbox.command() if sandbox else []
+        temporary = Path("/tmp") if sandbox else Path(tempfile.gettempdir()).resolve()
+        self.scratch = temporary / f"moe-arena-{secrets.token_hex(8)}"
         self.channel, theirs = channel_pair()
         self.has_spawned = False
         self._log = memory_file("launcher")
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(theirs), str(self.scratch)],
+                [*wrapper, sys.executable, "-c", _START, str(theirs), str(self.scratch)],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=[theirs],
                 cwd="/",
-                env=_environment(),
+                env=sandbox.environment(_environment()) if sandbox else _environment(),
                 # Ctrl-C goes to the judge alone, which then ends the run in order.
                 start_new_session=True,
             )
@@ -57,6 +64,8 @@ class Launcher:
         finally:
             os.close(self._log)
             shutil.rmtree(self.scratch, ignore_errors=True)
+            if self.sandbox:
+                self.sandbox.tidy()
 
 
 def _environment() -> dict[str, str]:
@@ -72,4 +81,5 @@ def _environment() -> dict[str, str]:
         "PATH": os.pathsep.join([inherited.get("PATH", os.defpath), str(Path(sys.executable).parent)]),
         "PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in search_path),
         "PYTHONUNBUFFERED": "1",
+        "MOE_ARENA_CACHE": str(cache_folder()),
     }

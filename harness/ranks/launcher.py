@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from harness.devices import EMULATED
+from harness.devices.base import DUMP_STACKS_SIGNAL
 from harness.ranks import processes, worker
 from harness.ranks.channel import Channel, Message, RankFiles
 
@@ -44,7 +45,7 @@ class Forker:
             if order["do"] == "spawn":
                 self._spawn(order, descriptors)
             elif order["do"] == "dump_stacks":
-                processes.kill(list(self._ranks), worker.DUMP_STACKS_SIGNAL)
+                processes.kill(list(self._ranks), DUMP_STACKS_SIGNAL)
             elif order["do"] == "stop":
                 self.end_descendants()
                 self._judge.send({"stopped": True})
@@ -83,6 +84,7 @@ class Forker:
     def _become_rank(self, launcher: int, rank: int, files: RankFiles, order: Message) -> NoReturn:
         try:
             processes.die_with_parent(launcher)
+            processes.be_killed_first()
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.dup2(files.output, 1)

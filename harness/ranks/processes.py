@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import mmap
 import os
 import re
 import signal
@@ -19,6 +20,8 @@ class Process:
     parent: int
     name: str
     threads: int
+    resident_bytes: int
+    is_alive: bool
 
     @property
     def is_compiler(self) -> bool:
@@ -53,6 +56,12 @@ def die_with_parent(parent: int) -> None:
         os._exit(1)
 
 
+def be_killed_first() -> None:
+    """Should the machine run out of memory before the judge notices."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
 def _read(pid: int) -> Process | None:
     try:
         stat = Path(f"/proc/{pid}/stat").read_text(errors="replace")
@@ -60,4 +69,6 @@ def _read(pid: int) -> Process | None:
         return None
     name, _, rest = stat.partition("(")[2].rpartition(")")
     fields = rest.split()
-    return Process(pid, int(fields[1]), name, int(fields[17])) if len(fields) > 17 else None
+    if len(fields) < 22:
+        return None
+    return Process(pid, int(fields[1]), name, int(fields[17]), int(fields[21]) * mmap.PAGESIZE, fields[0] != "Z")

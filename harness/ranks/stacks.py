@@ -34,9 +34,9 @@ class Stack:
 
     @property
     def is_waiting_for_peers(self) -> bool:
-        return bool(self.frames) and any(
-            part in self.frames[-1][0] for part in ("/torch/distributed/", f"{PACKAGE}/kit/")
-        )
+        places = ("/torch/distributed/", f"{PACKAGE}/kit/")
+        in_wait = any(file.endswith("/emulator/programs.py") and name == "wait" for file, _, name in self.frames)
+        return in_wait or any(part in file for file, _, _ in self.frames[-1:] for part in places)
 
     def __str__(self) -> str:
         own = [frame for frame in self.frames if not is_harness_frame(frame[0])]

@@ -7,7 +7,6 @@ import gc
 import importlib
 import io
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable
@@ -20,6 +19,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from harness.devices import RankDevice, attach
+from harness.devices.base import DUMP_STACKS_SIGNAL
 from harness.errors import RunFailure
 from harness.kit import lifetime, waits
 from harness.ranks.channel import Channel, Message, RankFiles
@@ -28,7 +28,6 @@ from harness.ranks.futex import Word
 from harness.ranks.trees import Tree, TreeFile, map_tensors, named_tensors
 from harness.report import Verdict
 
-DUMP_STACKS_SIGNAL = signal.SIGUSR2
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
@@ -94,7 +93,7 @@ class Worker:
         return {}
 
     def set_up(self, spec: Message, constants: Any, rendezvous: str, wait_seconds: float) -> Message:
-        self._device.allow_waits(wait_seconds)
+        waits.set_wait_seconds(wait_seconds)
         self._device.reset_peak_memory()
         # Looked up on the module now, since submissions wrap it to build their heaps.
         dist.init_process_group(
@@ -111,7 +110,7 @@ class Worker:
         return {}
 
     def stage(self, calls: list[Message], wait_seconds: float) -> Message:
-        self._device.allow_waits(wait_seconds)
+        waits.set_wait_seconds(wait_seconds)
         self._inputs = [self._read(call["inputs"]) for call in calls]
         with SubmissionCode():
             if len(calls) == 1:
@@ -144,12 +143,13 @@ class Worker:
             while release[0] == ticket:
                 wait_for_the_rest()
 
-    def hand_back(self, max_bytes: int) -> Message:
+    def hand_back(self, max_bytes: int, inputs_wanted: list[bool]) -> Message:
         with SubmissionCode():
             waits.raise_if_timed_out()
             outputs = self._outputs(self._result)
         file = TreeFile(self._tensors, max_bytes)
-        return {"outputs": file.write(outputs), "inputs": file.write(self._inputs)}
+        inputs = [tree if wanted else None for tree, wanted in zip(self._inputs, inputs_wanted, strict=True)]
+        return {"outputs": [file.write(tree) for tree in outputs], "inputs": [file.write(tree) for tree in inputs]}
 
     def tear_down(self) -> Message:
         peak_memory = self._device.peak_memory()

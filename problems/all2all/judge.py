@@ -7,22 +7,21 @@ from torch import Tensor
 from harness.judge.contract import Phase, Round, Tree, Work, each_rank, expect_tensor
 from harness.report import Spec
 
-from ..moe import routing, values
+from ..moe import fuzzing, values
 from ..moe.compare import expect_close
+from ..moe.routing import Indices, Router, tokens_between_ranks
 from ..moe.shape import Shape
 
 RTOL, ATOL = 1e-2, 5e-3
+draw_case = fuzzing.draw_case
 
 
 def validate(spec: Spec) -> None:
-    Shape.of(spec).validate()
+    Router.of(spec)
 
 
 def memory_needed(spec: Spec) -> int:
-    """Ranks are half full on average. A token has 8 copies outside the kernel, and 4 for each expert inside."""
-    shape = Shape.of(spec)
-    token_bytes = 2 * shape.hidden * (8 + 4 * shape.top_k) + 16 * shape.experts
-    return shape.world_size * shape.max_tokens * token_bytes // 2
+    return Shape.of(spec).memory_needed(copies_per_token=8, copies_per_slot=4)
 
 
 def right_answer(x: Tensor, indices: Tensor, weights: Tensor, local_experts: int) -> Tensor:
@@ -33,23 +32,24 @@ def right_answer(x: Tensor, indices: Tensor, weights: Tensor, local_experts: int
 
 class Judge:
     def __init__(self, spec: Spec, rng: np.random.Generator) -> None:
-        self._shape = Shape.of(spec)
+        self._router = Router.of(spec)
+        self._shape = self._router.shape
         self.constants = [None] * self._shape.world_size
 
     def round(self, rng: np.random.Generator, vary_sizes: bool) -> Round:
         shape = self._shape
-        counts = shape.token_counts(rng, vary_sizes)
+        indices = self._router.route(shape.token_counts(rng, vary_sizes), rng)
         streams = rng.spawn(shape.world_size)
-        inputs = each_rank(lambda rank: self._draw(counts[rank], streams[rank]), shape.world_size)
-        sent = routing.tokens_between_ranks(shape, [own["indices"].numpy() for own in inputs]) * 2 * shape.hidden
-        phase = Phase("all2all", inputs, lambda rank, result: self._check(inputs[rank], result))
+        inputs = each_rank(lambda rank: self._draw(indices[rank], streams[rank]), shape.world_size)
+        sent = tokens_between_ranks(shape, indices) * 2 * shape.hidden
+        phase = Phase("all2all", inputs, lambda rank, result: self._check(inputs[rank], result), needs=sent > 0)
         return Round([phase], Work(copy_bytes=int(sent.sum()), link_bytes=sent + sent.T))
 
-    def _draw(self, tokens: int, rng: np.random.Generator) -> dict[str, Tensor]:
+    def _draw(self, indices: Indices, rng: np.random.Generator) -> dict[str, Tensor]:
         return {
-            "x": values.normal(rng, tokens, self._shape.hidden, torch.float16),
-            "indices": torch.from_numpy(routing.uniform(self._shape, tokens, rng)),
-            "weights": torch.from_numpy(rng.random((tokens, self._shape.top_k), np.float32)),
+            "x": values.normal(rng, len(indices), self._shape.hidden, torch.float16),
+            "indices": torch.from_numpy(indices),
+            "weights": torch.from_numpy(rng.random(indices.shape, np.float32)),
         }
 
     def _check(self, inputs: dict[str, Tensor], result: Tree) -> None:

@@ -32,11 +32,7 @@ templates:
   triton: templates/triton_template.py
   hip: templates/hip_template.py
 
-case_keys:
-  num_experts: {symbol: E, min: 1, max: 16384}
-  experts_per_token: {symbol: K, min: 1, max: 64}
-  hidden_dim: {symbol: H, min: 1, max: 16777216}
-  max_num_tokens: {symbol: T, min: 1, max: 1073741824}
+shared_case_keys: ../moe/case_keys.yml
 
 gating_suites: [tests]
 test_timeout: 60

@@ -1,4 +1,4 @@
-"""The sizes of an MoE case, for the judges of all MoE problems."""
+"""The keys of an MoE case, for the judges of all MoE problems."""
 
 import random
 from collections.abc import Callable
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.report import Spec
+
+FEW_TOKENS = 2
 
 
 @dataclass(frozen=True)
@@ -17,11 +19,13 @@ class Shape:
     max_tokens: int
     world_size: int
     public_seed: int
+    tokens: str
 
     @classmethod
     def of(cls, spec: Spec) -> "Shape":
         keys = ("num_experts", "experts_per_token", "hidden_dim", "max_num_tokens", "world_size", "seed")
-        return cls(*(int(spec[key]) for key in keys))
+        experts, top_k, hidden, max_tokens, world_size, seed = (int(spec[key]) for key in keys)
+        return cls(experts, top_k, hidden, max_tokens, world_size, seed, str(spec["tokens"]))
 
     @property
     def local_experts(self) -> int:
@@ -33,6 +37,11 @@ class Shape:
         if self.top_k > self.experts:
             raise ValueError(f"experts_per_token ({self.top_k}) cannot exceed num_experts ({self.experts})")
 
+    def memory_needed(self, copies_per_token: int, copies_per_slot: int) -> int:
+        per_rank = {"full": self.max_tokens, "few": FEW_TOKENS}.get(self.tokens, (self.max_tokens + 1) // 2)
+        token_bytes = 2 * self.hidden * (copies_per_token + copies_per_slot * self.top_k) + 16 * self.experts
+        return self.world_size * per_rank * token_bytes
+
     def public_counts(self) -> list[int]:
         # Python promises that `random()` repeats across versions, which numpy's streams do not.
         return self._counts(random.Random(self.public_seed).random)
@@ -41,5 +50,12 @@ class Shape:
         return self._counts(rng.random) if vary else self.public_counts()
 
     def _counts(self, draw: Callable[[], float]) -> list[int]:
-        """From 1 to `max_tokens` − 1 on each rank."""
-        return [1 + int(draw() * (self.max_tokens - 1)) for _ in range(self.world_size)]
+        if self.tokens == "full":
+            return [self.max_tokens] * self.world_size
+        counts = [1 + int(draw() * (self.max_tokens - 1)) for _ in range(self.world_size)]
+        if self.tokens == "few":
+            return [min(count, FEW_TOKENS) for count in counts]
+        if self.tokens == "ragged":
+            empty = int(draw() * self.world_size)
+            counts[empty - 1], counts[empty] = self.max_tokens, 0
+        return counts

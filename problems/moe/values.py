@@ -7,18 +7,35 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+LARGEST_NORMAL = 4.35
+SCALE_BLOCK = 128
 _QUANTILES = 1 << 16
-_BLOCK = 1 << 15
+_BLOCK = 1 << 16
 
 
 def normal(rng: np.random.Generator, rows: int, width: int, dtype: torch.dtype) -> Tensor:
-    """(rows, width) standard normal values of a 16-bit type: 16 random bits pick one of as many quantiles."""
-    count = rows * width
-    bits = rng.bit_generator.random_raw(count // 4 + 1).view(np.uint16)[:count]
-    for start in range(0, count, _BLOCK):
-        block = bits[start : start + _BLOCK]
-        _quantiles(dtype).take(block, out=block, mode="wrap")
-    return torch.from_numpy(bits.view(np.int16)).view(dtype).view(rows, width)
+    return fill_normal(rng, torch.empty(rows, width, dtype=dtype))
+
+
+def fill_normal(rng: np.random.Generator, target: Tensor) -> Tensor:
+    """Standard normal values of a 16-bit type: 16 random bits pick one of as many quantiles."""
+    flat = target.view(torch.int16).numpy().view(np.uint16).reshape(-1)
+    for start in range(0, len(flat), _BLOCK):
+        block = flat[start : start + _BLOCK]
+        bits = rng.bit_generator.random_raw(len(block) // 4 + 1).view(np.uint16)[: len(block)]
+        _quantiles(target.dtype).take(bits, out=block, mode="wrap")
+    return target
+
+
+def quantise(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """(n, H) in fp8, and (n, ceil(H / 128)) scales that make each block use the type's whole range."""
+    tokens, hidden = x.shape
+    blocks = -(-hidden // SCALE_BLOCK)
+    padded = torch.nn.functional.pad(x.float(), (0, -hidden % SCALE_BLOCK)).view(tokens, blocks, SCALE_BLOCK)
+    largest = torch.finfo(dtype).max
+    scales = padded.abs().amax(2) / largest
+    scaled = (padded / scales[:, :, None]).clamp_(-largest, largest)
+    return scaled.flatten(1)[:, :hidden].contiguous().to(dtype), scales
 
 
 @functools.cache

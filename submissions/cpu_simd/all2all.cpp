@@ -155,10 +155,6 @@ struct Call {
 
 extern "C" {
 
-const RowOps* row_ops(const char* name) { return find_row_ops(name); }
-
-Lanes* start_lanes(const int* cores, int count, int own) { return new Lanes(cores, count, own); }
-
 size_t all2all_block_bytes(const Context* context) { return Layout(context->shape).bytes() * context->shape.lanes; }
 
 // Returns −1, or the rank that was waited for in vain.

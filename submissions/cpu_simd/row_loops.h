@@ -1,4 +1,4 @@
-// Included once for each instruction set, after its Floats, kLanes, load, store and stream.
+// Included once for each instruction set, after its vector types and its loads and stores.
 
 constexpr size_t kLine = 32;  // elements in a cache line
 constexpr size_t kVectors = kLine / kLanes;
@@ -37,4 +37,42 @@ inline void sum(Half* target, const Half* first, float factor, const Half* const
   }
 }
 
-constexpr RowOps kOps{scale, sum};
+template <bool kBf16>
+inline Floats load_as(const Half* from) {
+  return kBf16 ? __builtin_bit_cast(Floats, Words(load_words(from) << 16)) : load(from);
+}
+
+// For bf16, a NaN whose payload is only in the low bits would become infinity; arithmetic never makes one.
+template <bool kBf16>
+inline void store_as(Half* to, Floats values) {
+  const Words bits = __builtin_bit_cast(Words, values);
+  kBf16 ? store_words(to, (bits + 0x7fff + (bits >> 16 & 1)) >> 16) : store(to, values);
+}
+
+template <bool kBf16>
+inline void weighted_sum(Half* target, const Half* const* sources, const float* weights, int count, size_t width) {
+  size_t at = 0;
+  for (; at + 2 * kLine <= width; at += 2 * kLine) {
+    Floats totals[2 * kVectors] = {};
+    for (int i = 0; i < count; ++i) {
+      const Half* source = sources[i] + at;
+      __builtin_prefetch(source + 8 * kLine), __builtin_prefetch(source + 9 * kLine);
+      for (size_t v = 0; v < 2 * kVectors; ++v) totals[v] += load_as<kBf16>(source + v * kLanes) * weights[i];
+    }
+    for (size_t v = 0; v < 2 * kVectors; ++v) store_as<kBf16>(target + at + v * kLanes, totals[v]);
+  }
+  for (; at < width; ++at) {
+    float total = 0;
+    for (int i = 0; i < count; ++i) total += portable::load_as<kBf16>(sources[i] + at) * weights[i];
+    portable::store_as<kBf16>(target + at, total);
+  }
+}
+
+inline void stream_copy(char* target, const char* source, size_t bytes) {
+  size_t at = std::min(bytes, -uintptr_t(target) % 64);
+  std::memcpy(target, source, at);
+  for (; at + 64 <= bytes; at += 64) stream_line(target + at, source + at);
+  std::memcpy(target + at, source + at, bytes - at);
+}
+
+constexpr RowOps kOps{scale, sum, {weighted_sum<false>, weighted_sum<true>}, stream_copy};

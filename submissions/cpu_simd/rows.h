@@ -1,6 +1,7 @@
 // Arithmetic on rows of 16-bit floats, for each instruction set. The best one is chosen at run time.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -21,6 +22,10 @@ struct RowOps {
   void (*scale)(Half* target, const Half* source, float factor, size_t width, Lookahead& ahead);
   // target = first × factor + Σ others, added in fp32. The target is not read again soon, so it may bypass the cache.
   void (*sum)(Half* target, const Half* first, float factor, const Half* const* others, int count, size_t width);
+  // target = Σ weights × sources, for sources that come from memory. One for fp16 and one for bf16.
+  void (*weighted_sum[2])(Half* target, const Half* const* sources, const float* weights, int count, size_t width);
+  // A copy that bypasses the cache.
+  void (*stream_copy)(char* target, const char* source, size_t bytes);
 };
 
 namespace portable {
@@ -53,10 +58,14 @@ inline Half narrow(float value) {
 }
 
 using Floats = float;
+using Words = uint32_t;
 constexpr size_t kLanes = 1;
 inline Floats load(const Half* from) { return widen(*from); }
 inline void store(Half* to, Floats values) { *to = narrow(values); }
 inline void stream(Half* to, Floats values) { store(to, values); }
+inline Words load_words(const Half* from) { return *from; }
+inline void store_words(Half* to, Words words) { *to = words; }
+inline void stream_line(char* to, const char* from) { std::memcpy(to, from, 64); }
 #include "row_loops.h"
 
 }  // namespace portable
@@ -79,6 +88,15 @@ inline Floats load(const Half* from) { return _mm256_cvtph_ps(_mm_loadu_si128((c
 inline __m128i narrow(Floats values) { return _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT); }
 inline void store(Half* to, Floats values) { _mm_storeu_si128((__m128i*)to, narrow(values)); }
 inline void stream(Half* to, Floats values) { _mm_stream_si128((__m128i*)to, narrow(values)); }
+using Words = uint32_t __attribute__((vector_size(32)));
+inline Words load_words(const Half* from) { return (Words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)from)); }
+inline void store_words(Half* to, Words words) {
+  const __m128i low = _mm256_castsi256_si128((__m256i)words), high = _mm256_extracti128_si256((__m256i)words, 1);
+  _mm_storeu_si128((__m128i*)to, _mm_packus_epi32(low, high));
+}
+inline void stream_line(char* to, const char* from) {
+  for (int half = 0; half < 2; ++half) _mm256_stream_si256((__m256i*)to + half, _mm256_loadu_si256((const __m256i*)from + half));
+}
 #include "row_loops.h"
 }  // namespace avx2
 END_TARGET
@@ -91,6 +109,10 @@ inline Floats load(const Half* from) { return _mm512_cvtph_ps(_mm256_loadu_si256
 inline __m256i narrow(Floats values) { return _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT); }
 inline void store(Half* to, Floats values) { _mm256_storeu_si256((__m256i*)to, narrow(values)); }
 inline void stream(Half* to, Floats values) { _mm256_stream_si256((__m256i*)to, narrow(values)); }
+using Words = uint32_t __attribute__((vector_size(64)));
+inline Words load_words(const Half* from) { return (Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i*)from)); }
+inline void store_words(Half* to, Words words) { _mm256_storeu_si256((__m256i*)to, _mm512_cvtepi32_epi16((__m512i)words)); }
+inline void stream_line(char* to, const char* from) { _mm512_stream_si512((__m512i*)to, _mm512_loadu_si512(from)); }
 #include "row_loops.h"
 }  // namespace avx512
 END_TARGET

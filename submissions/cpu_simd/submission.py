@@ -1,84 +1,64 @@
-"""The tuned CPU kernel: C++ over shared memory. `all2all.cpp` describes the protocol.
+"""The tuned CPU kernel: C++ over shared memory. `all2all.cpp` and `dispatch_combine.cpp` describe the protocols.
 
 CPU_SIMD_ISA=avx512|avx2|portable overrides the choice of instruction set.
 """
 
+from __future__ import annotations
+
 import ctypes
 import functools
-import os
+import itertools
 from collections.abc import Callable
-from ctypes import c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
+from ctypes import c_double, c_int64, c_size_t, c_void_p
 
+import task
 import torch
-import torch.distributed as dist
-from task import input_t, output_t
+from machine import MAX_HUGE_BYTES, lanes_for, library, row_ops
+from torch import Tensor
 
 from harness import kit
 
 # The rows and replies of all ranks in one batch of one lane. Two batches are in flight, and should stay in cache.
 BATCH_BYTES = 1280 << 10
-# Below this, waking a thread on every core costs more than it saves.
-LANES_FROM_BYTES = 16 << 20
+CACHE_LINE = 64
 
-library = kit.build("all2all.cpp")
-library.row_ops.argtypes, library.row_ops.restype = [c_char_p], c_void_p
-library.start_lanes.restype = c_void_p
 library.all2all_block_bytes.restype = c_size_t
 library.all2all.argtypes = [c_void_p] * 4 + [c_int64, c_double]
-
-instruction_set = os.environ.get("CPU_SIMD_ISA", "").lower()
-row_ops = library.row_ops(instruction_set.encode())
-if not row_ops:
-    raise kit.Unsupported(f"CPU_SIMD_ISA asks for {instruction_set}, which this processor lacks")
+library.dispatch.argtypes = [c_void_p] * 5 + [c_int64, c_double]
+library.combine.argtypes = [c_void_p, c_double]
+address = Tensor.data_ptr
 
 
-class Context(ctypes.Structure):
-    _fields_ = (
-        ("shape", c_int64 * 8),
-        ("ops", c_void_p),
-        ("lanes", c_void_p),
-        ("out", c_void_p),
-        ("blocks", c_void_p * 8),
-    )
+class All2AllContext(ctypes.Structure):
+    _fields_ = (("shape", c_int64 * 8), ("ops", c_void_p), ("lanes", c_void_p), ("out", c_void_p), ("blocks", c_void_p * 8))
 
 
-@functools.cache
-def start_lanes(rank: int, world_size: int) -> tuple[int, int]:
-    """Returns their handle and their number, which is 1 where every rank has a core of its own."""
-    cores = sorted(os.sched_getaffinity(0))
-    everyones: list[object] = [None] * world_size
-    dist.all_gather_object(everyones, cores)
-    if len(cores) >= world_size or everyones != [cores] * world_size:
-        cores = cores[:1]
-    return library.start_lanes((c_int * len(cores))(*cores), len(cores), rank % len(cores)), len(cores)
+class DispatchContext(ctypes.Structure):
+    _fields_ = (("shape", c_int64 * 9), ("own", c_void_p * 5), ("blocks", c_void_p * 8 * 8), ("last_call", c_int64 * 3))
 
 
 @kit.per_case
-def kernel_for(data: input_t) -> Callable[[input_t], output_t]:
-    cfg, rank_data, rank, world_size = data
-    if rank_data.x.device.type != "cpu":
-        raise kit.Unsupported("cpu_simd runs on the CPU; pass --device cpu")
+def kernel_for(data: task.input_t) -> Callable[[task.input_t], task.output_t]:
+    cfg, _, rank, world_size = data
     top_k, hidden, max_tokens = cfg.experts_per_token, cfg.hidden_dim, cfg.max_num_tokens
     peers_per_token = (world_size - 1) * (1 - (1 - 1 / world_size) ** top_k)
     expected_bytes = world_size * max_tokens / 2 * (1 + peers_per_token) * hidden * 2
-    threads, lanes = start_lanes(rank, world_size)
-    lanes = lanes if expected_bytes >= LANES_FROM_BYTES else 1
+    threads, lanes = lanes_for(expected_bytes)
     batch_bytes = BATCH_BYTES if lanes > 1 else 3 * BATCH_BYTES
     batches = max(1, min(max_tokens // lanes, round(expected_bytes / lanes / batch_bytes)))
 
     shape = (rank, world_size, cfg.num_experts // world_size, top_k, hidden, max_tokens, lanes, batches)
-    context = Context(shape, row_ops, threads)
+    context = All2AllContext(shape, row_ops, threads)
     block_bytes = library.all2all_block_bytes(ctypes.byref(context))
-    heap = kit.symmetric_heap(block_bytes + max_tokens * hidden * 2, huge_pages=True)
+    heap = kit.symmetric_heap(block_bytes + max_tokens * hidden * 2, huge_bytes=MAX_HUGE_BYTES)
     out = heap.local[block_bytes:].view(cfg.out_dtype).view(max_tokens, hidden)
     context.blocks[:world_size], context.out = heap.pointers, out.data_ptr()
 
     # With cold caches every lookup costs microseconds, so the timed part gets by on a closure.
-    all2all = functools.partial(library.all2all, ctypes.pointer(context))
-    address, wait_seconds = torch.Tensor.data_ptr, kit.wait_seconds
+    all2all, wait_seconds = functools.partial(library.all2all, ctypes.pointer(context)), kit.wait_seconds
     first_rows = functools.cache(lambda tokens: out[:tokens])
 
-    def kernel(data: input_t) -> output_t:
+    def kernel(data: task.input_t) -> task.output_t:
         own = data[1]
         late = all2all(address(own.x), address(own.indices), address(own.weights), own.num_tokens, wait_seconds())
         if late >= 0:
@@ -88,5 +68,60 @@ def kernel_for(data: input_t) -> Callable[[input_t], output_t]:
     return kernel
 
 
-def custom_kernel(data: input_t) -> output_t:
+def custom_kernel(data: task.input_t) -> task.output_t:
     return kernel_for(data)(data)
+
+
+class AllToAll:
+    def __init__(self, cfg: task.MoEConfig, rank: int, world_size: int) -> None:
+        top_k, hidden, max_tokens = cfg.experts_per_token, cfg.hidden_dim, cfg.max_num_tokens
+        local_experts, scales = cfg.num_experts // world_size, task.scales_per_row(cfg)
+        capacity = world_size * max_tokens * min(top_k, local_experts)
+        row_bytes, output_bytes = hidden * cfg.in_dtype.itemsize, hidden * cfg.out_dtype.itemsize
+        # Twice what a rank receives on average.
+        usual_bytes = max_tokens * top_k * output_bytes
+        threads, lanes = lanes_for(world_size * usual_bytes / 2)
+
+        # In the order of `Block`, with our own result in front of the rows, so that it too lies in huge pages.
+        lengths = [256, *(4 * n for n in (cfg.num_experts, local_experts, local_experts, 3 * capacity, scales * capacity))]
+        lengths += [max_tokens * output_bytes, capacity * row_bytes]
+        starts = [0, *itertools.accumulate(-(-length // CACHE_LINE) * CACHE_LINE for length in lengths)]
+        heap = kit.symmetric_heap(starts[-1], huge_bytes=min(starts[-2] + usual_bytes, MAX_HUGE_BYTES))
+        parts = [heap.local[start : start + length] for start, length in zip(starts, lengths, strict=False)]
+        *_, first_rows, counts, origin, row_scales, out, rows = parts
+        output_pointers, outputs = [pointer + starts[-2] for pointer in heap.pointers], rows
+        if scales:
+            heap_of_outputs = kit.symmetric_heap(capacity * output_bytes, huge_bytes=min(usual_bytes, MAX_HUGE_BYTES))
+            output_pointers, outputs = heap_of_outputs.pointers, heap_of_outputs.local
+
+        self.dispatched = task.Dispatched(
+            rows=rows.view(cfg.in_dtype).view(capacity, hidden),
+            scales=row_scales.view(torch.float32).view(capacity, scales) if scales else None,
+            starts=first_rows.view(torch.int32),
+            counts=counts.view(torch.int32),
+            origin=origin.view(torch.int32).view(capacity, 3),
+            outputs=outputs.view(cfg.out_dtype).view(capacity, hidden),
+        )
+        self.places = torch.zeros(cfg.num_experts + max_tokens * top_k, dtype=torch.int32)
+        shape = rank, world_size, local_experts, top_k, hidden, row_bytes, scales, cfg.out_dtype == torch.bfloat16, lanes
+        own = row_ops, threads, address(out), address(self.places), address(self.places[cfg.num_experts :])
+        blocks = zip(heap.pointers, output_pointers, strict=True)
+        tables = tuple((*(base + start for start in (*starts[:6], starts[7])), outputs) for base, outputs in blocks)
+        self.context = ctypes.pointer(DispatchContext(shape, own, tables))
+        result = out.view(cfg.out_dtype).view(max_tokens, hidden)
+        self.first_rows = functools.cache(lambda tokens: result[:tokens])
+
+    def dispatch(self, x: Tensor, scales: Tensor | None, indices: Tensor, weights: Tensor) -> task.Dispatched:
+        self.tokens = x.size(0)
+        inputs = address(x), None if scales is None else address(scales), address(indices), address(weights)
+        if (late := library.dispatch(self.context, *inputs, self.tokens, kit.wait_seconds())) >= 0:
+            raise kit.WaitTimeout(late)
+        return self.dispatched
+
+    def combine(self, dispatched: task.Dispatched) -> Tensor:
+        if (late := library.combine(self.context, kit.wait_seconds())) >= 0:
+            raise kit.WaitTimeout(late)
+        return self.first_rows(self.tokens)
+
+    def close(self) -> None:
+        pass

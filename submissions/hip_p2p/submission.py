@@ -1,9 +1,12 @@
 """HIP over peer memory, for gfx942 and for CUDA. `exchange.h` describes the protocol."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from ctypes import c_bool, c_int, c_int64, c_void_p
 from typing import Any
 
+import task
 import torch
 from torch import Tensor
 
@@ -38,9 +41,35 @@ class Exchange:
 exchange_for = kit.per_case(Exchange)
 
 
-def custom_kernel(data: tuple[Any, Any, int, int]) -> Tensor:
+def custom_kernel(data: task.input_t) -> task.output_t:
     cfg, own, _, world_size = data
     exchange = exchange_for(cfg, world_size)
     inputs = own.x.data_ptr(), own.indices.data_ptr(), own.weights.data_ptr()
     exchange.launch(library.all2all, *inputs, own.num_tokens, exchange.out.data_ptr())
     return exchange.out[: own.num_tokens]
+
+
+class AllToAll:
+    def __init__(self, cfg: task.MoEConfig, rank: int, world_size: int) -> None:
+        self.exchange = Exchange(cfg, world_size, task.scales_per_row(cfg))
+        self.is_bf16 = cfg.out_dtype == torch.bfloat16
+        self.dispatched = task.padded_layout(cfg, world_size, "cuda")
+        self.places = torch.empty(world_size * cfg.max_num_tokens * cfg.experts_per_token, dtype=torch.int32, device="cuda")
+        rows, scales, _, counts, origin, outputs = self.dispatched
+        self.experts = (c_void_p * 6)(*map(address, (rows, scales, counts, origin, outputs, self.places)))
+
+    def dispatch(self, x: Tensor, scales: Tensor | None, indices: Tensor, weights: Tensor) -> task.Dispatched:
+        self.count = x.shape[0]
+        self.exchange.launch(library.dispatch, self.experts, *map(address, (x, scales, indices, weights)), self.count)
+        return self.dispatched
+
+    def combine(self, dispatched: task.Dispatched) -> Tensor:
+        self.exchange.launch(library.combine, self.experts, self.exchange.out.data_ptr(), self.count, self.is_bf16)
+        return self.exchange.out[: self.count]
+
+    def close(self) -> None:
+        pass
+
+
+def address(tensor: Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()

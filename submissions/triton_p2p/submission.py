@@ -1,13 +1,15 @@
 """Triton over peer memory, with the protocol of hip_p2p. `exchange.py` describes it."""
 
+from __future__ import annotations
+
 import itertools
 from typing import Any
 
+import task
 import torch
 import triton
-import triton.language as tl
 from exchange import SIGNALS_PER_PROGRAM, Shape
-from kernels import all2all_kernel
+from kernels import all2all_kernel, combine_kernel, dispatch_kernel
 from torch import Tensor
 
 from harness import kit
@@ -25,7 +27,7 @@ class Exchange:
         interpreted = triton.knobs.runtime.interpret
         tile_tokens = min(16, triton.next_power_of_2(max_tokens)) if interpreted else 1
         self.grid = (min(triton.cdiv(max_tokens, tile_tokens), 2 if interpreted else kit.Peers.resident_blocks(world_size)),)
-        tiles = (triton.next_power_of_2(size) for size in (top_k, min(hidden, 4096), min(max(scales, 1), 128)))
+        tiles = (triton.next_power_of_2(size) for size in (top_k, min(hidden, 4096 if interpreted else 2048), min(max(scales, 1), 128)))
         sizes = world_size, cfg.num_experts // world_size, top_k, max_tokens, hidden, scales, tile_tokens, *tiles
         self.shape = Shape(*sizes)
 
@@ -46,8 +48,32 @@ class Exchange:
 exchange_for = kit.per_case(Exchange)
 
 
-def custom_kernel(data: tuple[Any, Any, int, int]) -> Tensor:
+def custom_kernel(data: task.input_t) -> task.output_t:
     cfg, own, _, world_size = data
     exchange = exchange_for(cfg, world_size, cfg.in_dtype)
     exchange.launch(all2all_kernel, (own.x, own.weights, own.indices, own.weights), exchange.out, own.num_tokens)
     return exchange.out[: own.num_tokens]
+
+
+class AllToAll:
+    def __init__(self, cfg: task.MoEConfig, rank: int, world_size: int) -> None:
+        # Rows are only moved, and not every GPU knows both kinds of fp8.
+        self.bits = torch.uint8 if cfg.in_dtype.itemsize == 1 else torch.int16
+        self.exchange = Exchange(cfg, world_size, self.bits, task.scales_per_row(cfg))
+        self.dispatched = task.padded_layout(cfg, world_size, "cuda")
+        rows, scales, _, counts, origin, outputs = self.dispatched
+        places = torch.empty(world_size * cfg.max_num_tokens * cfg.experts_per_token, dtype=torch.int32, device="cuda")
+        self.experts = rows.view(self.bits), places if scales is None else scales, counts, origin, outputs, places
+
+    def dispatch(self, x: Tensor, scales: Tensor | None, indices: Tensor, weights: Tensor) -> task.Dispatched:
+        self.count = x.shape[0]
+        given = x.view(self.bits), weights if scales is None else scales, indices, weights
+        self.exchange.launch(dispatch_kernel, given, self.experts, self.count)
+        return self.dispatched
+
+    def combine(self, dispatched: task.Dispatched) -> Tensor:
+        self.exchange.launch(combine_kernel, self.experts, self.exchange.out, self.count)
+        return self.exchange.out[: self.count]
+
+    def close(self) -> None:
+        pass

@@ -33,7 +33,7 @@ def runtime() -> ctypes.CDLL:
         run_compiler([*command, *map(str, sources.paths), "-o", str(library)], _HERE)
 
     ingredients = [tool_identity(command[0]), toolchain.hip_version(), *command, *sources.ingredients(_HERE / "include")]
-    return ctypes.CDLL(str(cached("libemulator.so", ingredients, make)), ctypes.RTLD_GLOBAL)
+    return ctypes.CDLL(str(cached("libemulator.so", ingredients, make, ours=True)), ctypes.RTLD_GLOBAL)
 
 
 def host_library(sources: Sources) -> Path:
@@ -88,7 +88,7 @@ def _precompiled_torch(command: list[str], identity: list[str]) -> Path:
         options = ["-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp", "-x", "c++-header"]
         run_compiler([*command, *options, str(source), "-o", str(header)], _HERE)
 
-    return cached("torch.pch", identity, make)
+    return cached("torch.pch", identity, make, ours=True)
 
 
 def _includes() -> list[str]:

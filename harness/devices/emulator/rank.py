@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import torch
 
+from harness.devices.base import DUMP_STACKS_SIGNAL
 from harness.devices.cpu import CpuRank
 from harness.devices.emulator import build, places, torch_cuda
 from harness.devices.emulator.tensors import DeviceTensors
@@ -19,8 +20,6 @@ from harness.kit.sources import Sources
 from harness.report import Verdict
 
 _Reporter = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p))
-# After the kit's own waits, which can say whom they waited for.
-_WAIT_MARGIN = 1.1
 
 
 class EmulatedGpu(gpu.Gpu):
@@ -28,16 +27,13 @@ class EmulatedGpu(gpu.Gpu):
         super().__init__("rocm")
         self.folder = folder
         self.triton_wait: Callable[[], str] = str
-        self.after_build: Callable[[], None] = lambda: None
 
     @functools.cached_property
     def runtime(self) -> Runtime:
         return Runtime(build.runtime(), "hip")
 
     def build(self, sources: Sources) -> ctypes.CDLL:
-        library = build.load(build.host_library(sources))
-        self.after_build()
-        return library
+        return build.load(build.host_library(sources))
 
     def last_wait(self) -> str:
         place, ask = ctypes.c_void_p(), build.runtime().emulator_last_wait
@@ -59,7 +55,7 @@ class EmulatedRank(CpuRank):
             fail(RunFailure(Verdict(verdict.decode()), message.decode(errors="replace") + where))
 
         self._reporter = _Reporter(report)
-        build.runtime().emulator_start(self._reporter, self.skips_kernels)
+        build.runtime().emulator_start(self._reporter, self.skips_kernels, DUMP_STACKS_SIGNAL)
         gpu.use(self._gpu)
         torch_cuda.install(rank, world_size)
         # The launcher has imported these if the submission names them.
@@ -70,11 +66,6 @@ class EmulatedRank(CpuRank):
 
             extensions.install()
         DeviceTensors(self.torch_device, self._gpu.runtime, torch_cuda.wait_for_current_stream).activate()
-
-    def allow_waits(self, seconds: float) -> None:
-        super().allow_waits(seconds)
-        self._gpu.after_build = lambda: build.runtime().emulator_allow_waits(ctypes.c_double(_WAIT_MARGIN * seconds))
-        self._gpu.after_build()
 
     def synchronize(self) -> None:
         build.runtime().hipDeviceSynchronize()

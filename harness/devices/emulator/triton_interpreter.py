@@ -46,6 +46,7 @@ class Interpreter:
         _builder.create_masked_load = self._watched(_builder.create_masked_load, lambda *args: args[-1] is True)
         _builder.create_inline_asm = self._assembly
         _builder.create_extern_elementwise = _refuse_external
+        _builder.create_splat = _keeping_truth_values(_builder.create_splat)
         _builder.cast_impl = _with_fast_bfloat16(_builder.cast_impl)
 
     def _launch(self, executor: Any, args: Any, kwargs: dict[str, Any]) -> None:
@@ -122,6 +123,15 @@ def _call_device_function(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _refuse_external(library: str, path: str, symbol: str, *rest: object) -> None:
     raise Unsupported(f"cannot emulate the device library's `{symbol}`")
+
+
+def _keeping_truth_values(splat: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """The interpreter spreads a comparison of two scalars as integers, which no mask accepts."""
+
+    def spread(kind: Any, scalar: Any) -> Any:
+        return splat(kind, interpreter.TensorHandle(scalar.data, tl.int1) if scalar.data.dtype == bool else scalar)
+
+    return spread
 
 
 def _with_fast_bfloat16(cast: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

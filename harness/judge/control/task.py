@@ -4,18 +4,24 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+import torch
+
 ENTRY_POINTS = ("prepare_copy",)
 
 
 class Driver:
-    def __init__(self, submission: ModuleType, spec: object, constants: object, rank: int, device: object) -> None:
+    def __init__(self, submission: ModuleType, spec: object, constants: object, rank: int, device: torch.device) -> None:
         self._prepare_copy = submission.prepare_copy
+        self._device = device
 
     def prepare(self, phase: str, inputs: dict[str, Any]) -> Callable[[], object]:
-        return (lambda: None) if phase == "empty" else self._prepare_copy(phase, inputs["nbytes"])
+        if phase != "empty":
+            return self._prepare_copy(phase, inputs["nbytes"])  # type: ignore[no-any-return]
+        result = torch.zeros(inputs["nbytes"], dtype=torch.uint8, device=self._device)
+        return lambda: result
 
-    def collect(self, phase: str, result: object) -> None:
-        return None
+    def collect(self, phase: str, result: object) -> object:
+        return result if phase == "empty" else None
 
     def close(self) -> None:
         pass

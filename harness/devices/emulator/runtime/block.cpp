@@ -121,7 +121,7 @@ class Block {
     });
     last_waiting_kernel = grid->name;
     last_waiting_place = stuck.place;
-    if (grid->overdue) {
+    if (is_time_up) {
       current = &stuck;
       last_place = stuck.place;
       fail_lane("timeout", "a wait that never ends", nullptr);

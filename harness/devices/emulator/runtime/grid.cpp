@@ -24,7 +24,6 @@ constexpr auto kSideStreamPatience = 1s;
 
 Reporter reporter;
 bool skips_kernels;
-std::atomic<uint64_t> deadline_ns{UINT64_MAX};
 std::atomic<int> grids_in_flight;
 thread_local hipError_t last_error;
 thread_local hipStream_t current_stream;
@@ -71,7 +70,6 @@ void supervise(const std::shared_ptr<Grid>& grid) {
   std::unique_lock lock(grid->mutex);
   add_resident_block(grid);
   while (!grid->changed.wait_for(lock, 10ms, [&] { return grid->resident == 0 || grid->failure.verdict; })) {
-    grid->overdue = nanoseconds() > deadline_ns;
     if (2 * grid->waiting <= grid->resident) continue;
     const int64_t unstarted = int64_t(grid->blocks) - int64_t(grid->next_block);
     const int64_t more = std::min<int64_t>({grid->resident, unstarted, kMaxResident - grid->resident});
@@ -102,6 +100,12 @@ void on_fault(int number, siginfo_t* info, void* context) {
     what = info->si_code == SI_KERNEL ? "a misaligned or wild access" : describe_address(info->si_addr);
   }
   fail_lane("crash", what, faulting_instruction(context));
+}
+
+// The judge asks for stacks when a case's time is up. Whichever kernel is waiting then says where.
+void on_time_up(int number) {
+  is_time_up = true;
+  earlier_handlers[number].sa_handler(number);
 }
 
 std::shared_future<void> last_launch(hipStream_t stream) {
@@ -154,7 +158,7 @@ using namespace emulator;
 extern "C" {
 
 // The reporter does not return.
-void emulator_start(Reporter report, bool skip_kernels) {
+void emulator_start(Reporter report, bool skip_kernels, int time_up_signal) {
   reporter = report;
   skips_kernels = skip_kernels;
   struct sigaction action = {};
@@ -163,9 +167,11 @@ void emulator_start(Reporter report, bool skip_kernels) {
   for (const int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT}) {
     sigaction(number, &action, &earlier_handlers[number]);
   }
+  action.sa_handler = on_time_up;
+  action.sa_flags = SA_RESTART;
+  sigaction(time_up_signal, &action, &earlier_handlers[time_up_signal]);
 }
 
-void emulator_allow_waits(double seconds) { deadline_ns = nanoseconds() + uint64_t(std::min(seconds, 1e9) * 1e9); }
 void emulator_set_current_stream(hipStream_t stream) { current_stream = stream; }
 hipStream_t emulator_current_stream() { return current_stream; }
 

@@ -15,6 +15,8 @@ constexpr size_t kSharedBytes = 64 << 10;
 // Few, so that a grid sized by the device stays cheap.
 constexpr int kComputeUnits = 8;
 
+inline std::atomic<bool> is_time_up;
+
 struct Failure {
   const char* verdict = nullptr;
   std::string message;
@@ -30,7 +32,6 @@ struct Grid {
 
   std::atomic<uint64_t> next_block{0}, grid_arrivals{0};
   std::atomic<int> waiting{0};
-  std::atomic<bool> overdue{false};
 
   std::mutex mutex{};
   std::condition_variable changed{};

@@ -17,4 +17,4 @@ struct BFloat {
 
 using __hip_bfloat16 = stand_ins::Float16<stand_ins::BFloat>;
 using __hip_bfloat162 = stand_ins::Pair<stand_ins::BFloat>;
-STAND_IN_CONVERSIONS(bfloat16, __hip_bfloat16, __hip_bfloat162)
+STAND_IN_INTRINSICS(bfloat16, __hip_bfloat16, __hip_bfloat162)

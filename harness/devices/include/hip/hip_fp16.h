@@ -16,4 +16,4 @@ using __half = stand_ins::Float16<stand_ins::Half>;
 using __half2 = stand_ins::Pair<stand_ins::Half>;
 using half = __half;
 using half2 = __half2;
-STAND_IN_CONVERSIONS(half, __half, __half2)
+STAND_IN_INTRINSICS(half, __half, __half2)

@@ -29,46 +29,38 @@ struct alignas(4) Pair {
   STAND_IN Pair(Float16<Format> x, Float16<Format> y) : x(x), y(y) {}
 };
 
-#define STAND_IN_ARITHMETIC(op, name)                                                                   \
-  template <class F>                                                                                    \
-  STAND_IN Float16<F> operator op(Float16<F> a, Float16<F> b) { return float(a) op float(b); }          \
-  template <class F>                                                                                    \
-  STAND_IN Pair<F> operator op(Pair<F> a, Pair<F> b) { return {a.x op b.x, a.y op b.y}; }               \
-  template <class F, class T>                                                                           \
-  STAND_IN Float16<F>& operator op##=(Float16<F>& a, T b) { return a = a op Float16<F>(b); }            \
-  template <class F>                                                                                    \
-  STAND_IN Pair<F>& operator op##=(Pair<F>& a, Pair<F> b) { return a = a op b; }                        \
-  template <class F>                                                                                    \
-  STAND_IN Float16<F> name(Float16<F> a, std::common_type_t<Float16<F>> b) { return a op b; }           \
-  template <class F>                                                                                    \
-  STAND_IN Pair<F> name##2(Pair<F> a, Pair<F> b) { return a op b; }
-STAND_IN_ARITHMETIC(+, __hadd)
-STAND_IN_ARITHMETIC(-, __hsub)
-STAND_IN_ARITHMETIC(*, __hmul)
-STAND_IN_ARITHMETIC(/, __hdiv)
-#undef STAND_IN_ARITHMETIC
-
-template <class F>
-STAND_IN Float16<F> __hfma(Float16<F> a, Float16<F> b, Float16<F> c) { return __builtin_fmaf(a, b, c); }
-template <class F>
-STAND_IN Pair<F> __hfma2(Pair<F> a, Pair<F> b, Pair<F> c) { return {__hfma(a.x, b.x, c.x), __hfma(a.y, b.y, c.y)}; }
-template <class F>
-STAND_IN Float16<F> __hneg(Float16<F> a) { return -a; }
-template <class F>
-STAND_IN Float16<F> __habs(Float16<F> a) { return __builtin_fabsf(a); }
-template <class F>
-STAND_IN Float16<F> __hmax(Float16<F> a, Float16<F> b) { return __builtin_fmaxf(a, b); }
-template <class F>
-STAND_IN Float16<F> __hmin(Float16<F> a, Float16<F> b) { return __builtin_fminf(a, b); }
-template <class F>
-STAND_IN float __low2float(Pair<F> pair) { return pair.x; }
-template <class F>
-STAND_IN float __high2float(Pair<F> pair) { return pair.y; }
+#define STAND_IN_OPERATOR(op) \
+  template <class F> STAND_IN Float16<F> operator op(Float16<F> a, Float16<F> b) { return float(a) op float(b); } \
+  template <class F> STAND_IN Pair<F> operator op(Pair<F> a, Pair<F> b) { return {a.x op b.x, a.y op b.y}; } \
+  template <class F, class T> STAND_IN Float16<F>& operator op##=(Float16<F>& a, T b) { return a = a op Float16<F>(b); } \
+  template <class F> STAND_IN Pair<F>& operator op##=(Pair<F>& a, Pair<F> b) { return a = a op b; }
+STAND_IN_OPERATOR(+)
+STAND_IN_OPERATOR(-)
+STAND_IN_OPERATOR(*)
+STAND_IN_OPERATOR(/)
+#undef STAND_IN_OPERATOR
 
 }  // namespace stand_ins
 
-// The conversions of one format, whose names differ only in `name`.
-#define STAND_IN_CONVERSIONS(name, One, Two)                                                      \
+// The intrinsics of one format.
+#define STAND_IN_INTRINSICS(name, One, Two)                                                      \
+  STAND_IN One __hadd(One a, One b) { return a + b; } \
+  STAND_IN Two __hadd2(Two a, Two b) { return a + b; } \
+  STAND_IN One __hsub(One a, One b) { return a - b; } \
+  STAND_IN Two __hsub2(Two a, Two b) { return a - b; } \
+  STAND_IN One __hmul(One a, One b) { return a * b; } \
+  STAND_IN Two __hmul2(Two a, Two b) { return a * b; } \
+  STAND_IN One __hdiv(One a, One b) { return a / b; } \
+  STAND_IN Two __hdiv2(Two a, Two b) { return a / b; } \
+  STAND_IN One __hfma(One a, One b, One c) { return __builtin_fmaf(a, b, c); } \
+  STAND_IN Two __hfma2(Two a, Two b, Two c) { return {__hfma(a.x, b.x, c.x), __hfma(a.y, b.y, c.y)}; } \
+  STAND_IN One __hneg(One a) { return -a; } \
+  STAND_IN One __habs(One a) { return __builtin_fabsf(a); } \
+  STAND_IN One __hmax(One a, One b) { return __builtin_fmaxf(a, b); } \
+  STAND_IN One __hmin(One a, One b) { return __builtin_fminf(a, b); } \
+  STAND_IN float __low2float(Two pair) { return pair.x; } \
+  STAND_IN float __high2float(Two pair) { return pair.y; } \
+  STAND_IN One __ldg(const One* address) { return *address; } \
   STAND_IN One __float2##name(float value) { return value; }                                      \
   STAND_IN One __float2##name##_rn(float value) { return value; }                                 \
   STAND_IN One __int2##name##_rn(int value) { return value; }                                     \

@@ -1,0 +1,113 @@
+"""Bubblewrap around a launcher and all its ranks. docs/sandbox.md is its specification."""
+
+import contextlib
+import os
+import shutil
+import site
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.catalog.paths import PACKAGE
+from harness.errors import InputError
+from harness.kit.cache import PREBUILT, cache_folder
+from harness.ranks.caps import Caps, exceeded, in_units
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys", "/opt/amdgpu")
+_SETTINGS = ("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release", "debian_version")
+_GPU_FILES = ("kfd", "dri", "nvidia*")
+_TOOL_HOMES = ("ROCM_PATH", "HIP_PATH", "CUDA_HOME")
+_PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL", "CXX", "MOE_ARENA_CLANG", "PYTHONUNBUFFERED", *_TOOL_HOMES)
+_PASSED_ON_PREFIXES = ("CUDA_", "HIP_", "HSA_", "ROCR_", "NCCL_", "RCCL_", "GLOO_", "OPENBLAS_", "PYTORCH_", "CPU_SIMD_")
+_SCRATCH_FOLDERS = ("/tmp", "/dev/shm")
+_BUILDS = "/builds"
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """`owner` names the one folder of builds that the submission may see, and keeps from run to run."""
+
+    owner: str
+    caps: Caps
+
+    @property
+    def builds(self) -> Path:
+        return cache_folder() / "sandboxed" / self.owner
+
+    def command(self) -> list[str]:
+        """What goes in front of the launcher's own command. Raises InputError where no sandbox can start."""
+        bubblewrap = shutil.which("bwrap")
+        if bubblewrap is None:
+            raise InputError("--sandbox needs bubblewrap; install it (`apt install bubblewrap`)")
+        self.builds.mkdir(parents=True, exist_ok=True)
+        command = [bubblewrap, "--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent"]
+        command += ["--new-session", "--hostname", "localhost", *self._mounts(), "--chdir", "/"]
+        trial = subprocess.run([*command, "true"], capture_output=True, text=True, check=False, env={"PATH": os.defpath})
+        if trial.returncode != 0:
+            raise InputError(
+                f"the sandbox cannot start ({trial.stderr.strip()}). It needs user namespaces: in a container, pass "
+                "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
+                "systempaths=unconfined`; on a host, set the sysctl `user.max_user_namespaces` above 0 and, on Ubuntu, "
+                "`kernel.apparmor_restrict_unprivileged_userns` to 0"
+            )
+        return command
+
+    def environment(self, outside: dict[str, str]) -> dict[str, str]:
+        kept = {name: value for name, value in outside.items() if name in _PASSED_ON or name.startswith(_PASSED_ON_PREFIXES)}
+        return kept | {
+            "PYTHONPATH": os.pathsep.join(map(str, (PACKAGE.parent, *_package_folders()))),
+            "HOME": "/tmp",
+            "USER": "rank",
+            "MOE_ARENA_CACHE": _BUILDS,
+            "MOE_ARENA_PREBUILT": f"/{PREBUILT}",
+            "TRITON_CACHE_DIR": f"{_BUILDS}/triton",
+            "TORCH_EXTENSIONS_DIR": f"{_BUILDS}/extensions",
+        }
+
+    def check_disk(self, inside: int) -> None:
+        """`inside` is a process in the sandbox."""
+        used = _folder_bytes(self.builds)
+        for folder in _SCRATCH_FOLDERS:
+            with contextlib.suppress(OSError):
+                space = os.statvfs(f"/proc/{inside}/root{folder}")
+                used += (space.f_blocks - space.f_bfree) * space.f_frsize
+        if used >= self.caps.disk_bytes:
+            raise exceeded("disk", in_units(self.caps.disk_bytes))
+
+    def tidy(self) -> None:
+        """Builds that grew large would count against the submission's next run."""
+        if _folder_bytes(self.builds) > self.caps.disk_bytes // 2:
+            shutil.rmtree(self.builds, ignore_errors=True)
+
+    def _mounts(self) -> Iterator[str]:
+        yield from ("--proc", "/proc", "--dev", "/dev")
+        for folder in _SCRATCH_FOLDERS:
+            yield from ("--size", str(self.caps.disk_bytes), "--tmpfs", folder)
+        for path in (found for pattern in _GPU_FILES for found in Path("/dev").glob(pattern)):
+            yield from ("--dev-bind", str(path), str(path))
+        tools = [*Path("/opt").glob("rocm*"), *filter(None, map(os.environ.get, _TOOL_HOMES))]
+        python = [sys.prefix, sys.base_prefix, Path(sys.executable).resolve(), *_package_folders(), PACKAGE]
+        for path in dict.fromkeys(map(str, (*_SYSTEM, *(f"/etc/{name}" for name in _SETTINGS), *tools, *python))):
+            yield from ("--ro-bind-try", path, path)
+        for hidden in filter(Path.is_dir, (PACKAGE / "judge", PACKAGE / "shipped")):
+            yield from ("--tmpfs", str(hidden), "--remount-ro", str(hidden))
+        yield from ("--bind", str(self.builds), _BUILDS, "--ro-bind-try", str(cache_folder() / PREBUILT), f"/{PREBUILT}")
+        # As root without capabilities, the kernel's settings could still be written through their file modes.
+        yield from ("--ro-bind", "/proc/sys", "/proc/sys", "--remount-ro", "/dev", "--remount-ro", "/")
+
+
+def _package_folders() -> list[str]:
+    """Not all of sys.path, which also has the current folder and editable checkouts."""
+    folders = [*site.getsitepackages(), *(entry for entry in sys.path if entry.endswith("-packages"))]
+    return list(dict.fromkeys(folders))
+
+
+def _folder_bytes(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += max(4096, os.lstat(f"{parent}/{name}").st_blocks * 512)
+    return total

@@ -1,0 +1,143 @@
+"""Inputs, right answers and the limit of dispatch-combine.
+
+A slot is one token's choice of one expert. Slots are numbered over all ranks' tokens, rank after rank.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.judge.contract import Phase, Round, Tree, Work, Wrong, each_rank, expect_tensor
+from harness.report import Spec
+
+from ..moe import fuzzing, values
+from ..moe.compare import expect_close
+from ..moe.routing import Router, tokens_between_ranks
+from ..moe.shape import Shape
+
+DTYPES = {
+    "fp16": (torch.float16, torch.float16),
+    "bf16": (torch.bfloat16, torch.bfloat16),
+    "fp8_e4m3fn": (torch.float8_e4m3fn, torch.bfloat16),
+    "fp8_e4m3fnuz": (torch.float8_e4m3fnuz, torch.bfloat16),
+}
+
+
+def validate(spec: Spec) -> None:
+    Router.of(spec)
+
+
+def memory_needed(spec: Spec) -> int:
+    return Shape.of(spec).memory_needed(copies_per_token=8, copies_per_slot=8)
+
+
+def draw_case(rng: np.random.Generator) -> Spec:
+    own: Spec = {"dtype": fuzzing.pick(rng, list(DTYPES)), "dropped_percent": fuzzing.pick(rng, (0, 0, 10, 70))}
+    return fuzzing.draw_case(rng) | own
+
+
+def allowed_error(magnitudes: Tensor, top_k: int, dtype: torch.dtype) -> Tensor:
+    """The worst case of doing everything in `dtype`, given Σ |weight × output|.
+
+    A term is rounded as a weight, as a product, and in at most K − 1 additions; one more rounding covers second-order
+    effects. Near zero, a weight or a product may instead be off by half the smallest subnormal.
+    """
+    limits = torch.finfo(dtype)
+    underflow = top_k * (values.LARGEST_NORMAL + 1) * limits.tiny * limits.eps / 2
+    return magnitudes.mul_((top_k + 2) * limits.eps / 2).add_(max(underflow, torch.finfo(torch.float32).tiny))
+
+
+class Judge:
+    def __init__(self, spec: Spec, rng: np.random.Generator) -> None:
+        self._router = Router.of(spec)
+        self._dtypes = DTYPES[str(spec["dtype"])]
+        in_name, out_name = (str(dtype).removeprefix("torch.") for dtype in self._dtypes)
+        self.constants = [{"in_dtype": in_name, "out_dtype": out_name}] * self._router.shape.world_size
+
+    def round(self, rng: np.random.Generator, vary_sizes: bool) -> Round:
+        shape, (in_dtype, out_dtype) = self._router.shape, self._dtypes
+        indices = self._router.route(shape.token_counts(rng, vary_sizes), rng)
+        answers = Answers(shape, [torch.from_numpy(own) for own in indices], in_dtype, out_dtype, rng)
+        dispatch = Phase("dispatch", answers.inputs, answers.check_dispatch)
+        combine = Phase("combine", answers.outputs, answers.check_combine, submission_sees_inputs=False)
+
+        row_bytes = shape.hidden * in_dtype.itemsize + (0 if answers.scales is None else 4 * answers.scales.shape[1])
+        reply_bytes = shape.hidden * out_dtype.itemsize
+        sent = tokens_between_ranks(shape, indices)
+        # Dispatch must write every slot's row, and combine must read every slot's output: one copy in all.
+        copy_bytes = sum(map(len, answers.slots)) * (row_bytes + reply_bytes) // 2
+        return Round([dispatch, combine], Work(copy_bytes, link_bytes=sent * row_bytes + sent.T * reply_bytes))
+
+
+class Answers:
+    """One round's data. `slots[r]` are the slots that rank r receives, by expert and then by origin."""
+
+    def __init__(
+        self, shape: Shape, indices: list[Tensor], in_dtype: torch.dtype, out_dtype: torch.dtype, rng: np.random.Generator
+    ) -> None:
+        self._shape = shape
+        self._counts = [len(own) for own in indices]
+        self._first_tokens = torch.tensor([0, *self._counts]).cumsum(0)
+        self._experts = torch.cat(indices).flatten().long()
+        by_expert = self._experts.argsort(stable=True)[int((self._experts < 0).sum()) :]
+        per_rank = torch.bincount(self._experts[by_expert] // shape.local_experts, minlength=shape.world_size).tolist()
+        self.slots = by_expert.split(per_rank)
+
+        # Each rank's outputs have a stream of their own, which no other rank's data gives away.
+        streams = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=(shape.world_size + 1, 4))]
+        self._all_outputs = torch.empty(len(by_expert) + 1, shape.hidden, dtype=out_dtype)
+        *self.outputs, nothing = self._all_outputs.split([*per_rank, 1])
+        nothing.zero_()
+        each_rank(lambda rank: values.fill_normal(streams[rank], self.outputs[rank]), shape.world_size)
+        self._output_of_slot = torch.full_like(self._experts, len(by_expert))
+        self._output_of_slot[by_expert] = torch.arange(len(by_expert))
+
+        tokens = sum(self._counts)
+        self._x, self.scales = values.normal(streams[-1], tokens, shape.hidden, out_dtype), None
+        if in_dtype != out_dtype:
+            self._x, self.scales = values.quantise(self._x, in_dtype)
+        weights = torch.from_numpy(streams[-1].random((tokens, shape.top_k), np.float32)).split(self._counts)
+        scales = [None] * shape.world_size if self.scales is None else self.scales.split(self._counts)
+        columns = zip(self._x.split(self._counts), scales, indices, weights, strict=True)
+        self.inputs = [dict(zip(("x", "scales", "indices", "weights"), own, strict=True)) for own in columns]
+
+    def check_dispatch(self, rank: int, result: Tree) -> None:
+        if not isinstance(result, dict):
+            raise Wrong(str(result))
+        shape, slots = self._shape, self.slots[rank]
+        experts, tokens = self._experts[slots], slots // shape.top_k
+        counts = torch.bincount(experts % shape.local_experts, minlength=shape.local_experts).int()
+        if place := _first_difference(result.get("counts"), counts, "counts"):
+            local = place[0]
+            raise Wrong(f"expert {rank * shape.local_experts + local} got {result['counts'][local]} rows, expected {counts[local]}")
+
+        homes = torch.bucketize(tokens, self._first_tokens, right=True) - 1
+        origin = torch.stack([homes, tokens - self._first_tokens[homes], slots % shape.top_k], 1).int()
+
+        def row_name(row: int) -> str:
+            return "expert {}, token {} of rank {} (slot {})".format(experts[row], *origin[row, [1, 0, 2]].tolist())
+
+        if place := _first_difference(result.get("origin"), origin, "origin"):
+            raise Wrong(f"{row_name(place[0])}: missing; in its place is the origin {result['origin'][place[0]].tolist()}")
+        bits = self._x.view(torch.int16 if self.scales is None else torch.uint8)
+        for name, table, dtype in (("rows", bits, self._x.dtype), ("scales", self.scales, torch.float32)):
+            if table is not None and (place := _first_difference(result.get(name), table.index_select(0, tokens), name)):
+                sent, got = (float(value.view(dtype)) for value in (table[tokens[place[0]], place[1]], result[name][place]))
+                raise Wrong(f"{row_name(place[0])}, column {place[1]} of its {name.removesuffix('s')}: expected exactly {sent}, got {got}")
+
+    def check_combine(self, rank: int, result: Tree) -> None:
+        shape, given, dtype = self._shape, self.inputs[rank], self._all_outputs.dtype
+        places = self._output_of_slot.view(-1, shape.top_k).split(self._counts)[rank]
+
+        def answer(tokens: slice) -> tuple[Tensor, Tensor]:
+            outputs = self._all_outputs.index_select(0, places[tokens].flatten()).view(-1, shape.top_k, shape.hidden).float()
+            weights = given["weights"][tokens, None]
+            expected = torch.bmm(weights, outputs).squeeze(1)
+            return expected, allowed_error(torch.bmm(weights, outputs.abs_()).squeeze(1), shape.top_k, dtype)
+
+        expect_close(expect_tensor(result, (len(places), shape.hidden), dtype), given["indices"], answer)
+
+
+def _first_difference(found: Tree, expected: Tensor, name: str) -> tuple[int, ...] | None:
+    found = expect_tensor(found, expected.shape, expected.dtype, f"the dispatched {name}")
+    return None if np.array_equal(found.numpy(), expected.numpy()) else tuple((found != expected).nonzero()[0].tolist())

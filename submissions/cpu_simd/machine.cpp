@@ -1,0 +1,7 @@
+// What Python asks for once, for both problems.
+#include "lanes.h"
+#include "rows.h"
+
+extern "C" const RowOps* row_ops(const char* name) { return find_row_ops(name); }
+
+extern "C" Lanes* start_lanes(const int* cores, int count, int own) { return new Lanes(cores, count, own); }
