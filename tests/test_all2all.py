@@ -84,7 +84,7 @@ def test_inputs_keep_the_contract(world_size, local, top_k, max_tokens, seed):
 
 
 def test_sizes_follow_the_public_seed_and_values_the_runs():
-    first, second, varied = (draw(case(tokens=256, seed=4), *how).phases[0].inputs for how in ([1], [2], [1, True]))
+    first, second, varied = (draw(case(max_tokens=256, seed=4), *how).phases[0].inputs for how in ([1], [2], [1, True]))
     assert [len(own["x"]) for own in first] == [len(own["x"]) for own in second] == [61, 27, 101, 40, 17, 103, 235, 205]
     assert [len(own["x"]) for own in varied] != [len(own["x"]) for own in first]
     assert not any(torch.equal(first[0][name], second[0][name]) for name in ("x", "indices", "weights"))
@@ -98,7 +98,7 @@ def test_rows_are_standard_normal():
 
 @pytest.mark.parametrize(("error", "is_right"), [(0.9, True), (1.2, False), (float("nan"), False)])
 def test_the_tolerance_holds_for_the_very_last_element(error, is_right):
-    phase = draw(case(hidden=7168, tokens=64)).phases[0]
+    phase = draw(case(hidden=7168, max_tokens=64)).phases[0]
     result = right_answer(**phase.inputs[0], local_experts=1)
     result[-1, -1] += error * (5e-3 + 1e-2 * result[-1, -1].abs())
     if is_right:

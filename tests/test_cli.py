@@ -68,7 +68,7 @@ def test_a_terminal_gets_live_progress():
     [
         (["--case", case(experts=12)], "num_experts (12) must be divisible by world_size (8)"),
         (["--case", case(top_k=9)], "experts_per_token (9) cannot exceed num_experts (8)"),
-        (["--case", case(hidden=10**6, tokens=10**6)], "GiB of memory, but only"),
+        (["--case", case(hidden=10**6, max_tokens=10**6)], "GiB of memory, but only"),
         (["--case", case(wold_size=2)], "did you mean 'world_size'"),
         (["--suite", "smok"], "did you mean 'smoke'"),
         (["--shapes", "absent.yaml"], "absent.yaml: cannot read it"),

@@ -11,7 +11,7 @@ from harness.judge.dry_run import compile_submission
 from harness.judge.request import Request
 from harness.report import Mode
 
-SHIPPED = [("hip_p2p", "all2all"), ("triton_p2p", "all2all")]
+SHIPPED = [("hip_p2p", "all2all"), ("triton_p2p", "all2all"), ("triton_p2p", "dispatch-combine")]
 
 
 def compiled(name, architecture, problem="all2all"):

@@ -6,9 +6,9 @@ from support import ROOT, altered, assert_passed, case, run
 
 from harness import kit
 
+PROBLEMS = ["all2all", "dispatch-combine"]
 AWKWARD = [
     case(8, 1, 1, 1),
-    case(24, 7, 7176, 9, burst=12),
     case(15, 9, 72, 40, world_size=5, burst=6),
     case(2, 2, 2880, 3, world_size=1),
     case(256, 8, 7168, 100, burst=3),
@@ -16,8 +16,9 @@ AWKWARD = [
 
 
 @pytest.mark.parametrize("name", ["cpu_simd", "torch_collectives"])
-def test_awkward_shapes_and_bursts(name):
-    assert_passed(run(name, *AWKWARD))
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_the_edge_suite_and_other_awkward_shapes(name, problem):
+    assert_passed(run(name, *AWKWARD, suite="edge", problem=problem))
 
 
 @pytest.mark.parametrize("instruction_set", ["avx512", "avx2", "portable"])
@@ -27,6 +28,7 @@ def test_each_instruction_set(monkeypatch, instruction_set):
     if report.verdict == "unsupported" and instruction_set != "portable":
         pytest.skip(report.message)
     assert_passed(report)
+    assert_passed(run("cpu_simd", *(case(16, 5, 2888, 9, dtype=d) for d in ("fp16", "bf16")), problem="dispatch-combine"))
 
 
 def test_portable_conversions_are_numpys_to_the_bit(write):
@@ -54,10 +56,26 @@ def test_a_bounded_wait_names_the_rank_that_never_came(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["reference", "cpu_simd", "torch_collectives"])
-@pytest.mark.parametrize("suite", ["tests", "benchmarks", "decode"])
+@pytest.mark.parametrize("name", ["cpu_simd", "torch_collectives"])
+@pytest.mark.parametrize("suite", ["tests", "benchmarks", "decode", "skewed"])
 def test_whole_suites(name, suite):
     assert_passed(run(name, suite=suite))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cpu_simd", "torch_collectives", "hip_p2p"])
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_drawn_cases(name, problem):
+    report = run(name, suite="smoke", problem=problem, fuzz=15)
+    assert_passed(report)
+    assert len(report.cases) == 18
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cpu_simd", "hip_p2p"])
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_offsets_past_two_to_the_31(name, problem):
+    assert_passed(run(name, suite="huge", problem=problem))
 
 
 @pytest.mark.slow

@@ -26,9 +26,9 @@ def test_a_crash_on_one_rank(write, statement, words, has_line):
 @pytest.mark.parametrize("statement", ["time.sleep(1000)", "while True: pass"])
 def test_a_hang_is_blamed_on_the_rank_that_hangs(write, statement):
     entry = write(kernel(before=f"if rank == 6:\n    {statement}"))
-    report = run(entry, timeout=4)
+    report = run(entry, timeout=5)
     assert (report.verdict, report.rank) == ("timeout", 6)
-    assert "within the 4 s allowed for a case" in report.message and f'"{entry}", line 10' in report.detail
+    assert "within the 5 s allowed for a case" in report.message and f'"{entry}", line 10' in report.detail
 
 
 def test_a_rank_that_skips_a_collective_is_named(write):

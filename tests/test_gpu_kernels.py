@@ -9,8 +9,10 @@ KERNELS = ["hip_p2p", "triton_p2p"]
 
 
 @pytest.mark.parametrize("name", KERNELS)
-def test_awkward_shapes_and_bursts(name):
-    report = run(name, case(8, 1, 1, 1), case(24, 7, 77, 40, burst=3), case(15, 9, 4104, 5, world_size=3))
+@pytest.mark.parametrize(("problem", "dtype"), [("all2all", {}), ("dispatch-combine", {"dtype": "fp8_e4m3fn"})])
+def test_awkward_shapes_and_bursts(name, problem, dtype):
+    cases = case(6, 3, 77, 40, burst=2, world_size=3), case(15, 9, 4104, 3, world_size=3, **dtype)
+    report = run(name, *cases, problem=problem)
     assert_passed(report)
     assert report.emulated
 
@@ -19,6 +21,13 @@ def test_awkward_shapes_and_bursts(name):
 @pytest.mark.parametrize("name", KERNELS)
 def test_the_whole_tests_suite(name):
     assert_passed(run(name, suite="tests"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("problem", ["all2all", "dispatch-combine"])
+def test_the_edge_suite(name, problem):
+    assert_passed(run(name, suite="edge", problem=problem))
 
 
 @pytest.mark.parametrize("language", ["hip", "triton"])

@@ -22,6 +22,16 @@ def test_awkward_shapes_and_bursts(name):
     assert_passed(run(name, case(8, 1, 1, 1), case(24, 7, 7177, 700, burst=16), device="auto"))
 
 
+@pytest.mark.parametrize("name", ["reference", "torch_collectives", "hip_p2p", "triton_p2p"])
+@pytest.mark.parametrize("problem", ["all2all", "dispatch-combine"])
+def test_the_edge_suite(name, problem):
+    assert_passed(run(name, suite="edge", problem=problem, device="auto"))
+
+
+def test_the_sandbox_passes_the_gpu_through():
+    assert_passed(run("hip_p2p", suite="smoke", device="auto", sandbox=True))
+
+
 @pytest.mark.parametrize("language", ["torch", "hip", "triton"])
 def test_templates(language):
     assert_passed(run(ROOT / f"problems/all2all/templates/{language}_template.py", suite="smoke", device="auto"))

@@ -1,0 +1,84 @@
+"""What a sandboxed submission can see, and what happens at each cap. Every hog here stops by itself."""
+
+import os
+import socket
+from pathlib import Path
+
+import pytest
+from support import ROOT, assert_passed, case, command, kernel, run
+
+from harness.ranks.caps import Caps
+from harness.ranks.processes import descendants
+
+TWO = case(world_size=2)
+SEED = 987654321987654321
+
+
+@pytest.mark.parametrize("name", ["cpu_simd", pytest.param("hip_p2p", marks=pytest.mark.slow), pytest.param("triton_p2p", marks=pytest.mark.slow)])  # fmt: skip
+def test_shipped_kernels_run_inside(name):
+    report = run(name, TWO, sandbox=True)
+    assert_passed(report)
+    assert report.sandboxed
+
+
+def test_it_sees_nothing_of_the_judge_or_its_user(write, tmp_path):
+    private = [write("secret", "notes.txt"), os.environ["MOE_ARENA_CACHE"], ROOT / "problems", ROOT / "harness/judge/run.py"]
+    with socket.create_server(("127.0.0.1", 0)) as ours:
+        look = f"""
+            import glob, socket
+            assert not any(map(os.path.exists, {[str(path) for path in private]})) and os.listdir("/builds") == []
+            assert "eth" not in open("/proc/net/dev").read()
+            assert socket.socket().connect_ex({ours.getsockname()}) != 0
+            assert "MY_TOKEN" not in os.environ and not any(name.startswith("POPCORN") for name in os.environ)
+            processes = glob.glob("/proc/[0-9]*")
+            assert len(processes) == 2 + world_size
+            assert not any(str({SEED - 1} + 1) in open(p + "/cmdline").read() for p in processes)
+            assert not any(os.access(path, os.W_OK) for path in ("/", "/usr", "/dev", sys.prefix, "/proc/sys/vm/swappiness"))
+        """
+        environment = os.environ | {"MY_TOKEN": "secret", "POPCORN_SEED": str(SEED)}
+        done = command("test", write(kernel(before=look)), "--sandbox", "--device", "cpu", "--case", TWO, "--seed", SEED, env=environment)
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_seed_is_nowhere_in_a_ranks_memory(write):
+    search = f"""
+        import re
+        # Only the halves of what is looked for are in this file.
+        wanted = re.compile(rb"{str(SEED)[:9]}(?:){str(SEED)[9:]}")
+        with open("/proc/self/mem", "rb", buffering=0) as memory:
+            for start, end in re.findall(r"(?m)^(\\w+)-(\\w+) rw-p", open("/proc/self/maps").read()):
+                try:
+                    memory.seek(int(start, 16))
+                    assert not wanted.search(memory.read(min(int(end, 16) - int(start, 16), 1 << 28)))
+                except OSError:
+                    pass
+    """
+    assert_passed(run(write(kernel(before=search)), case(world_size=1), seed=SEED, sandbox=True))
+
+
+HOGS = {
+    "memory": ("held = [torch.ones(50 << 20, dtype=torch.uint8) for _ in range(30)]; time.sleep(20)", "memory cap of 1 GiB"),
+    "nameless file": ("os.posix_fallocate(os.memfd_create('x'), 0, 700 << 20); time.sleep(20)", "memory cap of 1 GiB"),
+    "output": ("for _ in range(2000): print('x' * 100_000)", "output cap of 64 MiB"),
+    "scratch": ("with open('big', 'wb') as file: file.write(bytes(200 << 20))", "disk cap of 100 MiB"),
+    "builds": ("with open(f'/builds/{rank}', 'wb') as file: file.write(bytes(60 << 20))", "disk cap of 100 MiB"),
+    "processes": ("[subprocess.Popen(['sleep', '60']) for _ in range(20)]; time.sleep(20)", "cap of 32 processes"),
+    "children": ("os.system('setsid sleep 60 &')", "process cap of none left behind"),
+}
+
+
+@pytest.mark.parametrize(("statement", "words"), HOGS.values(), ids=HOGS)
+def test_a_hog_is_told_its_cap_and_leaves_nothing(write, statement, words):
+    caps = Caps(memory_bytes=1 << 30, disk_bytes=100 << 20, processes=32)
+    report = run(write(kernel(before=statement)), TWO, sandbox=True, caps=caps)
+    assert report.verdict == "invalid" and words in report.message
+    assert descendants(os.getpid()) == []
+    assert not list(Path(os.environ["MOE_ARENA_CACHE"]).glob(f"sandboxed/{report.submission.sha256}/*"))
+
+
+def test_a_sandbox_that_cannot_start_refuses_the_run(write, tmp_path):
+    Path(write("#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2; exit 1", "bin/bwrap")).chmod(0o755)
+    entry = write(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    for path, advice in ((tmp_path / "bin", "user namespaces"), (tmp_path, "apt install bubblewrap")):
+        done = command("test", entry, "--sandbox", env=os.environ | {"PATH": str(path)})
+        assert done.returncode == 2 and advice in done.stderr and not (tmp_path / "ran").exists()
