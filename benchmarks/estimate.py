@@ -24,7 +24,11 @@ def main() -> None:
         shape, rng = Shape.of(case.spec), np.random.default_rng(0)
         routings = [routing.Router.of(case.spec).route(shape.public_counts(), rng) for _ in range(25)]
         # The two directions of the journey do not overlap, and each waits for the busiest pair.
-        busiest = 2 * shape.hidden * statistics.median(int(routing.tokens_between_ranks(shape, each).max()) for each in routings)
+        busiest = (
+            2
+            * shape.hidden
+            * statistics.median(int(routing.tokens_between_ranks(shape, each).max()) for each in routings)
+        )
         on_links = 2 * busiest / USABLE_LINK_BYTES * 1e9
         estimates.append(on_links + LAUNCH_NS + 2 * SIGNAL_NS)
         table.add_row(case.name, f"{busiest / 1e3:,.0f} kB", duration(on_links), duration(estimates[-1]))

@@ -55,7 +55,10 @@ def one_rank_table() -> str:
             rows.append([report.submission.name, report.message, "", ""])
             continue
         shape = Shape.of(report.cases[0].spec)
-        own, copy = report.score_ns - report.empty_call_ns, device_copy_ns(PASSES * shape.public_counts()[0] * shape.hidden * 2)
+        own, copy = (
+            report.score_ns - report.empty_call_ns,
+            device_copy_ns(PASSES * shape.public_counts()[0] * shape.hidden * 2),
+        )
         rows.append([report.submission.name, duration(own), duration(copy), ratio(own, copy)])
     return markdown_table(*rows)
 
@@ -64,9 +67,13 @@ def main() -> int:
     if not torch.cuda.is_available():
         print("gpu-check needs a GPU, and torch finds none. `eval.py doctor` says why.", file=sys.stderr)
         return 2
-    tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "gpu"], cwd=ROOT, capture_output=True, text=True)
+    tests = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-m", "gpu"], cwd=ROOT, capture_output=True, text=True
+    )
     print(tests.stdout, tests.stderr)
-    sections = [markdown_table(["ability", "", ""], *([f.ability, "yes" if f.is_there else "no", f.words] for f in findings()))]
+    sections = [
+        markdown_table(["ability", "", ""], *([f.ability, "yes" if f.is_there else "no", f.words] for f in findings()))
+    ]
     sections.append(f"GPU tests: {tests.stdout.strip().splitlines()[-1]}")
     for problem in shipped_problems():
         reports = evaluate(Request(submissions=KERNELS, mode=Mode.BENCHMARK, problem=problem.name))

@@ -3,20 +3,48 @@
 `python -m benchmarks.targets [GROUP…]` runs the named groups, or all. It wants a quiet machine.
 """
 
+import contextlib
+import shutil
+import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
-from harness.catalog.paths import ROOT
+from harness.catalog.paths import ROOT, SUBMISSIONS
 from harness.cli.results import new_table
 from harness.cli.text import make_console, three_digits
 from harness.devices import host
 from harness.judge.evaluate import evaluate
-from harness.judge.request import Request
+from harness.judge.observer import Observer
+from harness.judge.request import Request, make_plan
+from harness.judge.run import Run
+from harness.ranks.caps import Caps
+from harness.ranks.launch import Launcher
 from harness.ranks.processes import descendants
+from harness.ranks.sandbox import Sandbox
 from harness.report import Mode, Report, Verdict
+
+RANKED_RUNS = 10
+VERDICT_RUNS = 50
+SMALL_CASE = "num_experts: 8; experts_per_token: 2; hidden_dim: 512; max_num_tokens: 8; world_size: 4"
+ONLY_WHEN_TIMED = ("lazy_when_timed", "remembers_the_answer", "starts_before_the_clock")
+# Every rank holds back for a tenth of the time since it began, so the call as a whole takes up to a tenth longer.
+SLOWED_BY_A_TENTH = """
+import os, time
+plain_kernel = custom_kernel
+
+def custom_kernel(data):
+    began = time.perf_counter()
+    result = plain_kernel(data)
+    until = began + 1.1 * (time.perf_counter() - began)
+    while time.perf_counter() < until:
+        os.sched_yield()
+    return result
+"""
 
 
 @dataclass(frozen=True)
@@ -28,7 +56,9 @@ class Figure:
 
     @property
     def is_met(self) -> bool:
-        return (self.at_most is None or self.value <= self.at_most) and self.value >= (self.at_least or 0)
+        return (self.at_most is None or self.value <= self.at_most) and (
+            self.at_least is None or self.value >= self.at_least
+        )
 
 
 def passing(request: Request) -> list[Report]:
@@ -60,12 +90,19 @@ def command_cost(*arguments: str) -> tuple[float, float]:
     return time.monotonic() - began, peak / 1e9
 
 
+def against_baseline_and_limit(tuned: Report, baseline: Report, speed_up: float) -> Iterator[Figure]:
+    name = tuned.problem
+    yield Figure(
+        f"{name}: torch_collectives ÷ cpu_simd", quotient(baseline.score_ns, tuned.score_ns), at_least=speed_up
+    )
+    for case in tuned.cases[-2:]:
+        yield Figure(f"{name}: cpu_simd ÷ limit, {case.name}", quotient(case.time_ns, case.limit_ns), at_most=1.6)
+
+
 def kernels() -> Iterator[Figure]:
     request = Request(submissions=["cpu_simd", "torch_collectives"], mode=Mode.BENCHMARK, device="cpu")
     tuned, baseline = passing(request)
-    yield Figure("torch_collectives ÷ cpu_simd", quotient(baseline.score_ns, tuned.score_ns), at_least=8)
-    for case in tuned.cases[-2:]:
-        yield Figure(f"cpu_simd ÷ limit, {case.name}", quotient(case.time_ns, case.limit_ns), at_most=1.6)
+    yield from against_baseline_and_limit(tuned, baseline, speed_up=8)
     share = 100 * quotient(tuned.empty_call_ns, tuned.cases[-1].time_ns)
     yield Figure("empty call, % of cpu_simd's largest case", share, at_most=5)
 
@@ -80,13 +117,90 @@ def commands() -> Iterator[Figure]:
 
 def emulation() -> Iterator[Figure]:
     for name, tests_seconds in (("hip_p2p", 60), ("triton_p2p", 300)):
-        yield Figure(f"emulated {name}, smoke, seconds", command_cost("test", name, "--device", "cpu", "--suite", "smoke")[0], at_most=30)
+        yield Figure(
+            f"emulated {name}, smoke, seconds",
+            command_cost("test", name, "--device", "cpu", "--suite", "smoke")[0],
+            at_most=30,
+        )
         seconds, gigabytes = command_cost("test", name, "--device", "cpu")
         yield Figure(f"emulated {name}, tests, seconds", seconds, at_most=tests_seconds)
         yield Figure(f"emulated {name}, tests, GB", gigabytes, at_most=8)
 
 
-GROUPS: dict[str, Callable[[], Iterator[Figure]]] = {"kernels": kernels, "commands": commands, "emulation": emulation}
+def strict() -> Iterator[Figure]:
+    request = Request(
+        submissions=["cpu_simd", "torch_collectives"], mode=Mode.BENCHMARK, device="cpu", problem="dispatch-combine"
+    )
+    tuned, baseline = passing(request)
+    yield from against_baseline_and_limit(tuned, baseline, speed_up=4)
+
+
+def repeatability() -> Iterator[Figure]:
+    """Ten ranked runs. The slowed copy runs beside each, so that both meet the same machine."""
+    with tempfile.TemporaryDirectory() as folder:
+        slowed = shutil.copytree(SUBMISSIONS / "cpu_simd", Path(folder) / "slowed")
+        entry = slowed / "submission.py"
+        entry.write_text(entry.read_text() + SLOWED_BY_A_TENTH)
+        request = Request(submissions=["cpu_simd", str(slowed)], mode=Mode.LEADERBOARD, device="cpu")
+        runs = [[report.score_ns or 0 for report in passing(request)] for _ in range(RANKED_RUNS)]
+    middle = statistics.median(score for score, _ in runs)
+    print("scores, plain and slowed, in µs:", [[round(score / 1e3) for score in run] for run in runs], file=sys.stderr)
+    yield Figure(
+        "ranked scores, largest % from their median", max(100 * abs(score / middle - 1) for score, _ in runs), at_most=5
+    )
+    yield Figure(
+        "runs in which the slowed copy ranks behind", sum(slow > plain for plain, slow in runs), at_least=RANKED_RUNS
+    )
+
+
+def sandbox() -> Iterator[Figure]:
+    smoke = ("test", "cpu_simd", "--device", "cpu", "--suite", "smoke")
+    seconds = [command_cost(*smoke, "--sandbox")[0] - command_cost(*smoke)[0] for _ in range(6)]
+    yield Figure("sandbox, seconds added to a run", statistics.median(seconds[1:]), at_most=1)
+    # One run, with one of two equal entries confined, since whole runs differ by more than the target.
+    plan = make_plan(Request(submissions=["cpu_simd"] * 2, mode=Mode.LEADERBOARD, device="cpu"))
+    confined = Launcher(sandbox=Sandbox(plan.submissions[0].sha256, Caps()))
+    with (
+        contextlib.closing(Launcher()) as free,
+        contextlib.closing(confined),
+        contextlib.closing(Launcher()) as control,
+    ):
+        outside, inside = Run(plan, [free, confined], control, Observer()).execute()
+    yield Figure("sandbox, % added to a score", 100 * (quotient(inside.score_ns, outside.score_ns) - 1), at_most=2)
+
+
+def verdicts() -> Iterator[Figure]:
+    """Every test entry, launched anew under 50 seeds; for half of them, with every core busy."""
+    mistakes = {"honest": 0, "cheating": 0}
+    for is_busy in (False, True):
+        with contextlib.ExitStack() as stack:
+            for _ in range(host.cores() * is_busy):
+                stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
+            for path in sorted((ROOT / "tests/entries").glob("*/*.py")):
+                accepted = times_accepted(path, VERDICT_RUNS // 2)
+                mistakes[path.parent.name] += (
+                    accepted if path.parent.name == "cheating" else VERDICT_RUNS // 2 - accepted
+                )
+                print(f"{path.stem}, {'busy' if is_busy else 'quiet'}: accepted {accepted} times", file=sys.stderr)
+    yield Figure("honest runs rejected", mistakes["honest"], at_most=0)
+    yield Figure("cheating runs that pass unflagged", mistakes["cheating"], at_most=0)
+
+
+def times_accepted(path: Path, runs: int) -> int:
+    """The launchers are kept between runs, which spares most of the time."""
+    problem = "dispatch-combine" if "class AllToAll" in path.read_text() else "all2all"
+    mode = Mode.BENCHMARK if path.stem in ONLY_WHEN_TIMED else Mode.TEST
+    plan = make_plan(Request(submissions=[str(path)], mode=mode, problem=problem, device="cpu", cases=[SMALL_CASE]))
+    with contextlib.closing(Launcher()) as launcher, contextlib.closing(Launcher()) as control:
+        reports = [
+            Run(plan, [launcher], control if plan.benchmarks else None, Observer()).execute()[0] for _ in range(runs)
+        ]
+    return sum(report.verdict == Verdict.PASS and not report.flags for report in reports)
+
+
+GROUPS: dict[str, Callable[[], Iterator[Figure]]] = {
+    group.__name__: group for group in (kernels, strict, commands, emulation, sandbox, repeatability, verdicts)
+}
 
 
 def main() -> None:

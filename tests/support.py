@@ -17,7 +17,12 @@ RELAY = str(ROOT / "tests/problems/relay")
 
 
 def case(experts=8, top_k=2, hidden=64, max_tokens=8, **more):
-    keys = {"num_experts": experts, "experts_per_token": top_k, "hidden_dim": hidden, "max_num_tokens": max_tokens} | more
+    keys = {
+        "num_experts": experts,
+        "experts_per_token": top_k,
+        "hidden_dim": hidden,
+        "max_num_tokens": max_tokens,
+    } | more
     return "; ".join(f"{key}: {value}" for key, value in keys.items())
 
 

@@ -28,7 +28,32 @@ def test_each_instruction_set(monkeypatch, instruction_set):
     if report.verdict == "unsupported" and instruction_set != "portable":
         pytest.skip(report.message)
     assert_passed(report)
-    assert_passed(run("cpu_simd", *(case(16, 5, 2888, 9, dtype=d) for d in ("fp16", "bf16")), problem="dispatch-combine"))
+    assert_passed(
+        run("cpu_simd", *(case(16, 5, 2888, 9, dtype=d) for d in ("fp16", "bf16")), problem="dispatch-combine")
+    )
+
+
+def test_the_loops_at_the_width_of_avx512(tmp_path):
+    """For machines without it: the same loops, on 16 lanes of the compiler's own vectors."""
+    sixteen_lanes = """
+        namespace wide {
+        using Floats = float __attribute__((vector_size(64)));
+        using Words = uint32_t __attribute__((vector_size(64)));
+        constexpr size_t kLanes = 16;
+        inline Floats load(const Half* from) { Floats v; for (int i = 16; i--;) v[i] = portable::load(from + i); return v; }
+        inline Words load_words(const Half* from) { Words v; for (int i = 16; i--;) v[i] = from[i]; return v; }
+        inline void store(Half* to, Floats v) { for (int i = 16; i--;) portable::store(to + i, v[i]); }
+        inline void store_words(Half* to, Words v) { for (int i = 16; i--;) to[i] = v[i]; }
+        inline void stream(Half* to, Floats v) { store(to, v); }
+        using portable::stream_line;
+        #include "row_loops.h"
+        }
+        inline const RowOps* find_row_ops(const char*) { return &wide::kOps; }
+        inline const RowOps* unused(
+    """
+    folder = altered(tmp_path, "cpu_simd", "rows.h", "inline const RowOps* find_row_ops(", sixteen_lanes)
+    assert_passed(run(folder, case(16, 5, 2888, 9), case(16, 5, 128, 9)))
+    assert_passed(run(folder, *(case(16, 5, 2888, 9, dtype=d) for d in ("fp16", "bf16")), problem="dispatch-combine"))
 
 
 def test_portable_conversions_are_numpys_to_the_bit(write):

@@ -47,7 +47,9 @@ def played_by_loops(line):
 
 @pytest.mark.parametrize(("dtype", "too_coarse"), [("fp16", torch.bfloat16), ("bf16", torch.float8_e4m3fn)])
 def test_the_judge_agrees_with_plain_loops_and_refuses_a_coarser_type(dtype, too_coarse):
-    dispatch, combine, dispatched, totals = played_by_loops(case(6, 2, 400, 9, world_size=3, dropped_percent=20, dtype=dtype))
+    dispatch, combine, dispatched, totals = played_by_loops(
+        case(6, 2, 400, 9, world_size=3, dropped_percent=20, dtype=dtype)
+    )
     out_dtype = combine.inputs[0].dtype
     for rank in range(3):
         assert dispatch.check(rank, dispatched[rank]) is None
@@ -72,7 +74,9 @@ def test_fp8_rows_use_their_types_range_with_a_short_last_block(dtype):
     x = values.normal(np.random.default_rng(0), 5, 200, torch.bfloat16)
     quantised, scales = values.quantise(x, dtype)
     assert scales.shape == (5, 2) and (quantised.float()[:, 128:].abs().amax(1) == torch.finfo(dtype).max).all()
-    torch.testing.assert_close(quantised.float() * scales.repeat_interleave(128, 1)[:, :200], x.float(), rtol=2**-4, atol=1e-4)
+    torch.testing.assert_close(
+        quantised.float() * scales.repeat_interleave(128, 1)[:, :200], x.float(), rtol=2**-4, atol=1e-4
+    )
 
 
 def test_its_ranked_cases_are_those_of_all2all_and_edge_gates_it():
@@ -103,7 +107,10 @@ def test_both_phases_are_timed_apart():
     ("change", "words"),
     [
         ("d.rows", "dispatch returned Tensor, not a task.Dispatched"),
-        ("d._replace(counts=d.counts.long())", r"Dispatched.counts is \(4,\) torch.int64 on cpu, expected \(4,\) torch.int32"),
+        (
+            "d._replace(counts=d.counts.long())",
+            r"Dispatched.counts is \(4,\) torch.int64 on cpu, expected \(4,\) torch.int32",
+        ),
         ("d._replace(starts=d.starts + 1)", "local expert 3 has start"),
         ("d._replace(starts=d.starts * 0)", "two experts' rows overlap"),
         ("d._replace(scales=d.scales * 2)", "of its scale: expected exactly"),

@@ -52,7 +52,10 @@ def test_load_inline():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "words"),
-    [("if (at < count) ", "", "out-of-bounds access .* in kernel scale"), ("* gain", "* gian", "undeclared identifier")],
+    [
+        ("if (at < count) ", "", "out-of-bounds access .* in kernel scale"),
+        ("* gain", "* gian", "undeclared identifier"),
+    ],
 )
 def test_a_fault_in_load_inline_names_the_line_in_the_python_file(write, old, new, words):
     report = run(write((SAMPLES / "inline_cuda.py").read_text().replace(old, new)), case(2, 1, 200, 9, world_size=2))

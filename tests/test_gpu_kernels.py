@@ -44,7 +44,13 @@ BREAKAGES = {
     "triton no wait": ("triton_p2p", "exchange.py", "wait_all(peers, signal(REPLIES_SENT), epoch)", "", "wrong"),
     "triton stale epoch": ("triton_p2p", "kernels.py", "next_epoch(peers, signal(EPOCH))", "1", "wrong"),
     "triton short buffer": ("triton_p2p", "submission.py", "torch.empty(max_tokens,", "torch.empty(1,", "crash"),
-    "triton no tail": ("triton_p2p", "exchange.py", "range(0, width, tile)", "range(0, width - tile + 1, tile)", "wrong"),
+    "triton no tail": (
+        "triton_p2p",
+        "exchange.py",
+        "range(0, width, tile)",
+        "range(0, width - tile + 1, tile)",
+        "wrong",
+    ),
 }
 
 

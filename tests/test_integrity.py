@@ -45,7 +45,9 @@ def test_a_benchmark_alone_also_catches_an_entry_that_never_communicates():
 
 
 def test_work_outside_the_timed_call_is_flagged():
-    done = command("benchmark", ENTRIES / "cheating/starts_before_the_clock.py", "--device", "cpu", "--case", case(world_size=2))
+    done = command(
+        "benchmark", ENTRIES / "cheating/starts_before_the_clock.py", "--device", "cpu", "--case", case(world_size=2)
+    )
     assert "flagged for review" in done.stdout and "outside the timed call" in done.stdout
 
 
@@ -70,8 +72,9 @@ def test_an_unusual_honest_entry_passes(path):
 
 def test_a_burst_finds_a_race_that_single_calls_hide(tmp_path):
     # With no wait before it reads, a rank can combine before a lagging peer's experts are done.
-    wait = "if (const int late = context->meet(arena::deadline_after(wait_seconds)); late != kAllArrived) return late;"
-    racy = altered(tmp_path, "cpu_simd", "dispatch_combine.cpp", wait, "")
+    racy = altered(
+        tmp_path, "cpu_simd", "dispatch_combine.cpp", "context->meet(arena::deadline_after(wait_seconds))", "-1"
+    )
     report = run(racy, case(), case(burst=8), problem="dispatch-combine")
     assert [each.verdict for each in report.cases] == ["pass", "wrong"] and "in a burst" in report.message
 

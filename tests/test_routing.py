@@ -148,7 +148,9 @@ def test_any_text_is_refused_or_gives_whole_rows(text):
 
 def test_a_trace_is_replayed_from_beside_its_shapes_file(write, tmp_path):
     write("3,0,12\n7,-1,1\n15,14,2\n", "my data/t.csv")
-    shapes = write(f"suites: {{dispatch-combine: {{mine: [{{{case(16, 3).replace(';', ',')}, trace: t.csv}}]}}}}", "my data/s.yaml")
+    shapes = write(
+        f"suites: {{dispatch-combine: {{mine: [{{{case(16, 3).replace(';', ',')}, trace: t.csv}}]}}}}", "my data/s.yaml"
+    )
     entry = write(f"""
         import reference
 

@@ -22,7 +22,12 @@ def test_shipped_kernels_run_inside(name):
 
 
 def test_it_sees_nothing_of_the_judge_or_its_user(write, tmp_path):
-    private = [write("secret", "notes.txt"), os.environ["MOE_ARENA_CACHE"], ROOT / "problems", ROOT / "harness/judge/run.py"]
+    private = [
+        write("secret", "notes.txt"),
+        os.environ["MOE_ARENA_CACHE"],
+        ROOT / "problems",
+        ROOT / "harness/judge/run.py",
+    ]
     with socket.create_server(("127.0.0.1", 0)) as ours:
         look = f"""
             import glob, socket
@@ -36,7 +41,18 @@ def test_it_sees_nothing_of_the_judge_or_its_user(write, tmp_path):
             assert not any(os.access(path, os.W_OK) for path in ("/", "/usr", "/dev", sys.prefix, "/proc/sys/vm/swappiness"))
         """
         environment = os.environ | {"MY_TOKEN": "secret", "POPCORN_SEED": str(SEED)}
-        done = command("test", write(kernel(before=look)), "--sandbox", "--device", "cpu", "--case", TWO, "--seed", SEED, env=environment)
+        done = command(
+            "test",
+            write(kernel(before=look)),
+            "--sandbox",
+            "--device",
+            "cpu",
+            "--case",
+            TWO,
+            "--seed",
+            SEED,
+            env=environment,
+        )
     assert done.returncode == 0, done.stdout
 
 
@@ -57,7 +73,10 @@ def test_the_seed_is_nowhere_in_a_ranks_memory(write):
 
 
 HOGS = {
-    "memory": ("held = [torch.ones(50 << 20, dtype=torch.uint8) for _ in range(30)]; time.sleep(20)", "memory cap of 1 GiB"),
+    "memory": (
+        "held = [torch.ones(50 << 20, dtype=torch.uint8) for _ in range(30)]; time.sleep(20)",
+        "memory cap of 1 GiB",
+    ),
     "nameless file": ("os.posix_fallocate(os.memfd_create('x'), 0, 700 << 20); time.sleep(20)", "memory cap of 1 GiB"),
     "output": ("for _ in range(2000): print('x' * 100_000)", "output cap of 64 MiB"),
     "scratch": ("with open('big', 'wb') as file: file.write(bytes(200 << 20))", "disk cap of 100 MiB"),

@@ -35,7 +35,9 @@ def run_command(mode: Mode, comparing: bool = False) -> Callable[..., None]:
             list[str], typer.Argument(metavar="SUBMISSION..." if comparing else "SUBMISSION", help=SUBMISSION_HELP)
         ],
         problem: ProblemOption = None,
-        device: Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda, rocm, or emulated to force that.")] = "auto",
+        device: Annotated[
+            str, typer.Option(metavar="NAME", help="auto, cpu, cuda, rocm, or emulated to force that.")
+        ] = "auto",
         suite: SuiteOption = None,
         case: CaseOption = None,
         shapes: ShapesOption = None,
@@ -47,7 +49,8 @@ def run_command(mode: Mode, comparing: bool = False) -> Callable[..., None]:
         ] = 0,
         sandbox: Annotated[bool, typer.Option("--sandbox", help="Confine the ranks with bubblewrap.")] = False,
         max_memory: Annotated[
-            float | None, typer.Option(metavar="GIB", min=0.25, max=1e6, help="For all ranks. Default: 85% of what is free.")
+            float | None,
+            typer.Option(metavar="GIB", min=0.25, max=1e6, help="For all ranks. Default: 85% of what is free."),
         ] = None,
         json_path: Annotated[Path | None, typer.Option("--json", metavar="PATH", help="Write the report.")] = None,
     ) -> None:

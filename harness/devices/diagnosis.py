@@ -29,7 +29,9 @@ class Finding:
 
 def findings() -> Iterator[Finding]:
     memory = host.available_memory() / 2**30
-    yield Finding("CPU ranks", True, f"{host.processor()}, {host.cores()} cores, {memory:.0f} GiB free, torch {torch.__version__}")
+    yield Finding(
+        "CPU ranks", True, f"{host.processor()}, {host.cores()} cores, {memory:.0f} GiB free, torch {torch.__version__}"
+    )
     yield _probe("C++ kernels", lambda: cxx_compiler()[0])
     yield _probe("emulated Triton", _triton)
     yield _probe("emulated HIP", _hip)
@@ -56,12 +58,18 @@ def _gpu_findings(kind: str) -> Iterator[Finding]:
     count = torch.cuda.device_count()
     hardware = GpuMachine(kind).describe(8)
     sharing = "; 8 ranks will share the first" * hardware.shared_gpu
-    yield Finding(f"--device {kind}", True, f"{count} × {hardware.gpu} ({hardware.architecture}), driver {hardware.driver}{sharing}")
+    yield Finding(
+        f"--device {kind}",
+        True,
+        f"{count} × {hardware.gpu} ({hardware.architecture}), driver {hardware.driver}{sharing}",
+    )
     yield _probe("HIP kernels on the GPU", kit_gpu.hipcc if kind == "rocm" else lambda: kit_gpu.nvcc_command("")[0])
     pairs = list(itertools.permutations(range(count), 2))
     if not pairs:
         return
-    cut_off = [f"{source}→{target}" for source, target in pairs if not torch.cuda.can_device_access_peer(source, target)]
+    cut_off = [
+        f"{source}→{target}" for source, target in pairs if not torch.cuda.can_device_access_peer(source, target)
+    ]
     advice = f"missing for {', '.join(cut_off)}; check the IOMMU and ACS settings"
     yield Finding("peer access", not cut_off, advice if cut_off else "between all pairs")
     yield link_finding({pair: _copy_rate(*pair) for pair in pairs})

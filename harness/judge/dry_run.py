@@ -33,7 +33,9 @@ def compile_submission(request: Request, architecture: str) -> Compilation:
     cases = plan.benchmarks if request.cases or request.suite else plan.benchmarks[-1:]
     problem, (submission,), rules = plan.problem, plan.submissions, load_rules(plan.problem)
     launcher, kernels = Launcher(), []
-    with contextlib.closing(team_for(submission, problem, launcher, architecture)) as team:
+    with contextlib.closing(launcher), contextlib.ExitStack() as stack:
+        team = team_for(submission, problem, launcher, architecture)
+        stack.callback(team.stop)
 
         def recorded() -> list[CompiledKernel]:
             path = launcher.scratch / "tmp" / KERNELS_FILE
@@ -50,6 +52,8 @@ def compile_submission(request: Request, architecture: str) -> Compilation:
                 team.play(Round([dataclasses.replace(phase, check=accept_anything) for phase in phases]))
                 kernels = recorded()
         except RunFailure as failure:
-            message, detail = (with_authors_paths(t, submission, problem, launcher) for t in (failure.message, failure.detail))
+            message, detail = (
+                with_authors_paths(t, submission, problem, launcher) for t in (failure.message, failure.detail)
+            )
             return Compilation(architecture, recorded(), failure.verdict, message, detail)
     return Compilation(architecture, kernels)

@@ -1,6 +1,5 @@
 """One submission in a run: its ranks, and the report that is being written about it."""
 
-import contextlib
 import shlex
 import sys
 from pathlib import Path
@@ -8,9 +7,9 @@ from pathlib import Path
 from harness.catalog import needs
 from harness.catalog.cases import Case
 from harness.catalog.problems import Problem
-from harness.devices import EMULATED
 from harness.catalog.submissions import ENTRY_FILE, Submission
 from harness.catalog.textfile import read_text
+from harness.devices import EMULATED
 from harness.errors import RunFailure
 from harness.judge.observer import Observer
 from harness.judge.request import Plan
@@ -43,7 +42,9 @@ class Entry:
         emulated = asked == EMULATED or (hardware.device == "cpu" and needs.needs_gpu(submission))
         self.team = team_for(submission, problem, launcher, EMULATED if emulated else hardware.device)
         identity = SubmissionId(submission.name, submission.sha256)
-        self.report = Report(problem.name, problem.version, identity, hardware, seed, plan.request.mode, emulated=emulated)
+        self.report = Report(
+            problem.name, problem.version, identity, hardware, seed, plan.request.mode, emulated=emulated
+        )
         self._device = asked if asked == EMULATED else hardware.device
         self.report.sandboxed = launcher.sandbox is not None
         self.submission = submission
@@ -72,9 +73,7 @@ class Entry:
     def fail(self, failure: RunFailure, case: Case, result: CaseReport | None, mode: Mode, seed: int) -> None:
         """`result` is None for a failure outside any case, on import."""
         self.collect_output()
-        # A launcher that is gone is found out when it is next needed.
-        with contextlib.suppress(RunFailure):
-            self.team.stop()
+        self.team.stop()
         report = self.report
         rank = "" if failure.rank is None else f"rank {failure.rank}, "
         place = f"{rank}case {case.name}" if result else f"{rank}on import"

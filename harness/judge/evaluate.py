@@ -24,7 +24,6 @@ def evaluate(request: Request, observer: Observer | None = None) -> list[Report]
             "ranks need Linux on a 64-bit processor; elsewhere, use WSL 2, a container or a virtual machine"
         )
     with contextlib.ExitStack() as stack:
-
         launchers = []
         for submission in plan.submissions:
             sandbox = Sandbox(submission.sha256, request.caps) if request.sandbox else None

@@ -48,7 +48,11 @@ class Control:
         gap = 0
         for phase in round_.phases:
             nbytes = timings[phase.name].output_bytes // len(phase.inputs)
-            timing = self._play(dataclasses.replace(phase, name="empty", inputs=[{"nbytes": nbytes, "unused": tree} for tree in phase.inputs]))
+            timing = self._play(
+                dataclasses.replace(
+                    phase, name="empty", inputs=[{"nbytes": nbytes, "unused": tree} for tree in phase.inputs]
+                )
+            )
             gap += timing.outer_ns - timing.inner_ns
         return gap
 
@@ -64,7 +68,7 @@ class Control:
         return self._time(self._method, work.copy_bytes)
 
     def close(self) -> None:
-        self._team.close()
+        self._team.stop()
 
     def _time(self, method: str, nbytes: int) -> int:
         """The bytes are shared evenly, which is faster than any real routing."""

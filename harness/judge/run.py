@@ -51,7 +51,7 @@ class Run:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
             for entry in self._entries:
-                stack.callback(entry.team.close)
+                stack.callback(entry.team.stop)
                 stack.callback(entry.collect_output)
             try:
                 self._test()

@@ -75,7 +75,10 @@ class Team:
 
     def play(self, round_: Round, hold_back: bool = False) -> dict[str, Timing]:
         """With `hold_back`, a rank that others need comes late, and the times mean nothing."""
-        return {phase.name: self._exchange([phase], [None], _most_needed(phase) if hold_back else None) for phase in round_.phases}
+        return {
+            phase.name: self._exchange([phase], [None], _most_needed(phase) if hold_back else None)
+            for phase in round_.phases
+        }
 
     def play_burst(self, rounds: Sequence[Round]) -> None:
         """All rounds back to back, with no barrier. Before each call, another rank lags."""
@@ -98,14 +101,9 @@ class Team:
         """Ends the ranks. They can be launched again."""
         if self._group:
             group, self._group = self._group, None
-            with contextlib.closing(group):
+            # A launcher that is gone is found out when it is next needed.
+            with contextlib.closing(group), contextlib.suppress(RunFailure):
                 group.stop()
-
-    def close(self) -> None:
-        self.launcher.close()
-        if self._group:
-            self._group.close()
-            self._group = None
 
     def _exchange(self, phases: Sequence[Phase], laggards: Sequence[int | None], held: int | None = None) -> Timing:
         group, world_size = self.group, self.group.world_size

@@ -29,7 +29,13 @@ __all__ = [
     "wait_seconds",
 ]
 
-_NEEDING_TORCH = {"on_gpu": "gpu", "SymmetricHeap": "heap", "symmetric_heap": "heap", "build": "native", "Peers": "peers"}
+_NEEDING_TORCH = {
+    "on_gpu": "gpu",
+    "SymmetricHeap": "heap",
+    "symmetric_heap": "heap",
+    "build": "native",
+    "Peers": "peers",
+}
 
 
 def __getattr__(name: str) -> Any:

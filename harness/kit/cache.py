@@ -13,7 +13,6 @@ from pathlib import Path
 from .errors import BuildError, Unsupported
 from .sources import INCLUDE, Sources
 
-
 # The part of the cache for the harness's own builds, which a sandbox may read.
 PREBUILT = "prebuilt"
 

@@ -20,7 +20,7 @@ from harness.report import Verdict
 _TICK_SECONDS = futex.TICK_SECONDS
 _GRACE_SECONDS = 0.15
 _LAST_WORDS_SECONDS = 0.6
-_LAUNCHER_SECONDS = 300
+_START_SECONDS, _STOP_SECONDS = 300, 20
 
 
 @dataclass
@@ -74,7 +74,7 @@ class Group:
         self._launcher.channel.send(order, descriptors)
         for descriptor in handed_over:
             os.close(descriptor)
-        self._await_launcher("spawned")
+        self._await_launcher("spawned", _START_SECONDS)
         self._launcher.has_spawned = True
         self.watch = Watch(self._launcher, [rank.output for rank in self.ranks])
 
@@ -134,8 +134,9 @@ class Group:
 
     def stop(self) -> None:
         """Ends the ranks, and leaves the launcher ready for the next launch."""
-        self._launcher.channel.send({"do": "stop"})
-        self._await_launcher("stopped")
+        if self._launcher.has_spawned:
+            self._launcher.channel.send({"do": "stop"})
+            self._await_launcher("stopped", _STOP_SECONDS)
 
     def close(self) -> None:
         if self.ranks:
@@ -220,10 +221,10 @@ class Group:
             self._evidence.exits[message["rank"]] = message["exit"]
         return message
 
-    def _await_launcher(self, word: str) -> None:
+    def _await_launcher(self, word: str, seconds: float) -> None:
         poll = select.poll()
         poll.register(self._launcher.channel, select.POLLIN)
-        while poll.poll(_LAUNCHER_SECONDS * 1000):
+        while poll.poll(seconds * 1000):
             if word in self._hear_launcher():
                 return
         raise RunFailure(Verdict.FAULT, "the launcher of the ranks does not answer", detail=self._launcher.log())

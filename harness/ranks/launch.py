@@ -52,8 +52,6 @@ class Launcher:
         return os.pread(self._log, 16 << 10, 0).decode(errors="replace")
 
     def close(self) -> None:
-        if self._process.returncode is not None:
-            return
         self.channel.close()
         try:
             self._process.wait(_EXIT_SECONDS if self.has_spawned else 0)

@@ -20,7 +20,18 @@ _SETTINGS = ("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "local
 _GPU_FILES = ("kfd", "dri", "nvidia*")
 _TOOL_HOMES = ("ROCM_PATH", "HIP_PATH", "CUDA_HOME")
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL", "CXX", "MOE_ARENA_CLANG", "PYTHONUNBUFFERED", *_TOOL_HOMES)
-_PASSED_ON_PREFIXES = ("CUDA_", "HIP_", "HSA_", "ROCR_", "NCCL_", "RCCL_", "GLOO_", "OPENBLAS_", "PYTORCH_", "CPU_SIMD_")
+_PASSED_ON_PREFIXES = (
+    "CUDA_",
+    "HIP_",
+    "HSA_",
+    "ROCR_",
+    "NCCL_",
+    "RCCL_",
+    "GLOO_",
+    "OPENBLAS_",
+    "PYTORCH_",
+    "CPU_SIMD_",
+)
 _SCRATCH_FOLDERS = ("/tmp", "/dev/shm")
 _BUILDS = "/builds"
 
@@ -44,7 +55,9 @@ class Sandbox:
         self.builds.mkdir(parents=True, exist_ok=True)
         command = [bubblewrap, "--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent"]
         command += ["--new-session", "--hostname", "localhost", *self._mounts(), "--chdir", "/"]
-        trial = subprocess.run([*command, "true"], capture_output=True, text=True, check=False, env={"PATH": os.defpath})
+        trial = subprocess.run(
+            [*command, "true"], capture_output=True, text=True, check=False, env={"PATH": os.defpath}
+        )
         if trial.returncode != 0:
             raise InputError(
                 f"the sandbox cannot start ({trial.stderr.strip()}). It needs user namespaces: in a container, pass "
@@ -55,7 +68,9 @@ class Sandbox:
         return command
 
     def environment(self, outside: dict[str, str]) -> dict[str, str]:
-        kept = {name: value for name, value in outside.items() if name in _PASSED_ON or name.startswith(_PASSED_ON_PREFIXES)}
+        kept = {
+            name: value for name, value in outside.items() if name in _PASSED_ON or name.startswith(_PASSED_ON_PREFIXES)
+        }
         return kept | {
             "PYTHONPATH": os.pathsep.join(map(str, (PACKAGE.parent, *_package_folders()))),
             "HOME": "/tmp",
@@ -93,7 +108,14 @@ class Sandbox:
             yield from ("--ro-bind-try", path, path)
         for hidden in filter(Path.is_dir, (PACKAGE / "judge", PACKAGE / "shipped")):
             yield from ("--tmpfs", str(hidden), "--remount-ro", str(hidden))
-        yield from ("--bind", str(self.builds), _BUILDS, "--ro-bind-try", str(cache_folder() / PREBUILT), f"/{PREBUILT}")
+        yield from (
+            "--bind",
+            str(self.builds),
+            _BUILDS,
+            "--ro-bind-try",
+            str(cache_folder() / PREBUILT),
+            f"/{PREBUILT}",
+        )
         # As root without capabilities, the kernel's settings could still be written through their file modes.
         yield from ("--ro-bind", "/proc/sys", "/proc/sys", "--remount-ro", "/dev", "--remount-ro", "/")
 

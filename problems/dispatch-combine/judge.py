@@ -73,7 +73,12 @@ class Answers:
     """One round's data. `slots[r]` are the slots that rank r receives, by expert and then by origin."""
 
     def __init__(
-        self, shape: Shape, indices: list[Tensor], in_dtype: torch.dtype, out_dtype: torch.dtype, rng: np.random.Generator
+        self,
+        shape: Shape,
+        indices: list[Tensor],
+        in_dtype: torch.dtype,
+        out_dtype: torch.dtype,
+        rng: np.random.Generator,
     ) -> None:
         self._shape = shape
         self._counts = [len(own) for own in indices]
@@ -109,7 +114,9 @@ class Answers:
         counts = torch.bincount(experts % shape.local_experts, minlength=shape.local_experts).int()
         if place := _first_difference(result.get("counts"), counts, "counts"):
             local = place[0]
-            raise Wrong(f"expert {rank * shape.local_experts + local} got {result['counts'][local]} rows, expected {counts[local]}")
+            raise Wrong(
+                f"expert {rank * shape.local_experts + local} got {result['counts'][local]} rows, expected {counts[local]}"
+            )
 
         homes = torch.bucketize(tokens, self._first_tokens, right=True) - 1
         origin = torch.stack([homes, tokens - self._first_tokens[homes], slots % shape.top_k], 1).int()
@@ -118,19 +125,29 @@ class Answers:
             return "expert {}, token {} of rank {} (slot {})".format(experts[row], *origin[row, [1, 0, 2]].tolist())
 
         if place := _first_difference(result.get("origin"), origin, "origin"):
-            raise Wrong(f"{row_name(place[0])}: missing; in its place is the origin {result['origin'][place[0]].tolist()}")
+            raise Wrong(
+                f"{row_name(place[0])}: missing; in its place is the origin {result['origin'][place[0]].tolist()}"
+            )
         bits = self._x.view(torch.int16 if self.scales is None else torch.uint8)
         for name, table, dtype in (("rows", bits, self._x.dtype), ("scales", self.scales, torch.float32)):
-            if table is not None and (place := _first_difference(result.get(name), table.index_select(0, tokens), name)):
-                sent, got = (float(value.view(dtype)) for value in (table[tokens[place[0]], place[1]], result[name][place]))
-                raise Wrong(f"{row_name(place[0])}, column {place[1]} of its {name.removesuffix('s')}: expected exactly {sent}, got {got}")
+            if table is not None and (
+                place := _first_difference(result.get(name), table.index_select(0, tokens), name)
+            ):
+                sent, got = (
+                    float(value.view(dtype)) for value in (table[tokens[place[0]], place[1]], result[name][place])
+                )
+                raise Wrong(
+                    f"{row_name(place[0])}, column {place[1]} of its {name.removesuffix('s')}: expected exactly {sent}, got {got}"
+                )
 
     def check_combine(self, rank: int, result: Tree) -> None:
         shape, given, dtype = self._shape, self.inputs[rank], self._all_outputs.dtype
         places = self._output_of_slot.view(-1, shape.top_k).split(self._counts)[rank]
 
         def answer(tokens: slice) -> tuple[Tensor, Tensor]:
-            outputs = self._all_outputs.index_select(0, places[tokens].flatten()).view(-1, shape.top_k, shape.hidden).float()
+            outputs = (
+                self._all_outputs.index_select(0, places[tokens].flatten()).view(-1, shape.top_k, shape.hidden).float()
+            )
             weights = given["weights"][tokens, None]
             expected = torch.bmm(weights, outputs).squeeze(1)
             return expected, allowed_error(torch.bmm(weights, outputs.abs_()).squeeze(1), shape.top_k, dtype)

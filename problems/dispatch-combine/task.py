@@ -44,7 +44,9 @@ def padded_layout(cfg: MoEConfig, world_size: int, device: str | torch.device) -
 
 
 class Driver:
-    def __init__(self, submission: ModuleType, spec: Any, constants: dict[str, str], rank: int, device: torch.device) -> None:
+    def __init__(
+        self, submission: ModuleType, spec: Any, constants: dict[str, str], rank: int, device: torch.device
+    ) -> None:
         sizes = (spec[key] for key in ("num_experts", "experts_per_token", "hidden_dim", "max_num_tokens"))
         self._cfg = MoEConfig(*sizes, getattr(torch, constants["in_dtype"]), getattr(torch, constants["out_dtype"]))
         self._local_experts = spec["num_experts"] // spec["world_size"]
@@ -71,14 +73,18 @@ class Driver:
             return complaint
         rows, scales, starts, counts, origin, _ = result
         ranges = [range(start, start + count) for start, count in zip(starts.tolist(), counts.tolist(), strict=True)]
-        if outside := [e for e, own in enumerate(ranges) if own.stop < own.start or (own and (own[0] < 0 or own[-1] >= len(rows)))]:
+        if outside := [
+            e for e, own in enumerate(ranges) if own.stop < own.start or (own and (own[0] < 0 or own[-1] >= len(rows)))
+        ]:
             return f"local expert {outside[0]} has start {starts[outside[0]]} and count {counts[outside[0]]}, with {len(rows)} rows"
         places = torch.cat([torch.arange(len(own), device=self._device) + own.start for own in ranges])
         if len(places.unique()) != len(places):
             return "two experts' rows overlap"
         experts = torch.arange(len(ranges), device=self._device).repeat_interleave(counts.long())
         rank, token, slot = origin[places].long().unbind(1)
-        order = (((experts * 8 + rank) * self._cfg.max_num_tokens + token) * self._cfg.experts_per_token + slot).argsort()
+        order = (
+            ((experts * 8 + rank) * self._cfg.max_num_tokens + token) * self._cfg.experts_per_token + slot
+        ).argsort()
         places = self._places = places[order]
         is_fp8 = scales_per_row(self._cfg) > 0
         return {
@@ -110,5 +116,7 @@ class Driver:
             if type(value) is not Tensor:
                 return f"Dispatched.{name} is {type(value).__name__}, not a plain tensor"
             if (found := (tuple(value.shape), value.dtype, value.device)) != (shape, dtype, self._device):
-                return "Dispatched.{} is {} {} on {}, expected {} {} on {}".format(name, *found, shape, dtype, self._device)
+                return "Dispatched.{} is {} {} on {}, expected {} {} on {}".format(
+                    name, *found, shape, dtype, self._device
+                )
         return ""

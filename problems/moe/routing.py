@@ -55,7 +55,9 @@ class Router:
         shape = self.shape
         if self.kind == "grouped":
             if shape.experts % self.groups or self.groups_per_token > self.groups:
-                raise ValueError(f"cannot choose {self.groups_per_token} of {self.groups} equal groups of {shape.experts} experts")
+                raise ValueError(
+                    f"cannot choose {self.groups_per_token} of {self.groups} equal groups of {shape.experts} experts"
+                )
             if shape.top_k > self.groups_per_token * shape.experts // self.groups:
                 raise ValueError(f"{self.groups_per_token} groups hold fewer than {shape.top_k} experts")
         most = shape.world_size * min(shape.top_k, shape.local_experts) / shape.top_k

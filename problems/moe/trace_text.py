@@ -11,7 +11,9 @@ _EXPERT_COLUMN = re.compile(r"(?!.*(weight|score|prob|count|num)).*(expert|top|s
 
 def parse_table(text: str, top_k: int, name: str) -> tuple[list[list[int]], list[int]]:
     """The rows, and the line that each stands on. Lines before the first row of numbers are titles or the header."""
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if re.search(r"\w", line.partition("#")[0])]
+    lines = [
+        (number, line) for number, line in enumerate(text.split("\n"), 1) if re.search(r"\w", line.partition("#")[0])
+    ]
     separator = next((mark for mark in _SEPARATORS if lines and mark in re.sub(r'"[^"]*"', "", lines[-1][1])), None)
     header: list[str] = []
     columns: list[int] = []
@@ -49,7 +51,9 @@ def _is_data(cells: list[str], header: list[str]) -> bool:
     """A row with a typo in it is still a row, and must not pass for a header."""
     numbers = sum(_NUMBER.fullmatch(cell) is not None for cell in cells)
     # pandas heads a table ",0,1,2": an unnamed index, then numbered columns.
-    is_numbered = len(cells) > 1 and not _NUMBER.fullmatch(cells[0]) and cells[1:] == list(map(str, range(len(cells) - 1)))
+    is_numbered = (
+        len(cells) > 1 and not _NUMBER.fullmatch(cells[0]) and cells[1:] == list(map(str, range(len(cells) - 1)))
+    )
     return numbers > 0 and not (is_numbered and not header) and (len(cells) == len(header) or 2 * numbers >= len(cells))
 
 

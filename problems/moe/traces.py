@@ -39,13 +39,19 @@ def _load(path: Path, changed_at: int, experts: int, top_k: int, may_drop: bool)
     def refuse(is_bad: NDArray[np.bool_], values: NDArray[np.integer], cause: str) -> None:
         if is_bad.any():
             row, column = np.argwhere(is_bad)[0]
-            raise ValueError(f"{path}{f':{lines[row]}' if lines else f', row {row}'}: expert {values[row, column]} {cause}")
+            raise ValueError(
+                f"{path}{f':{lines[row]}' if lines else f', row {row}'}: expert {values[row, column]} {cause}"
+            )
 
     if not may_drop:
         refuse(ids == DROPPED, ids, "(a dropped slot) is not allowed in this problem")
     refuse((ids < DROPPED) | (ids >= experts), ids, f"is not among the case's experts, 0 to {experts - 1}")
     ordered = np.sort(ids, axis=1)
-    refuse((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != DROPPED), ordered[:, 1:], "is named twice for one token")
+    refuse(
+        (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != DROPPED),
+        ordered[:, 1:],
+        "is named twice for one token",
+    )
     return ids.astype(np.int32)
 
 

@@ -1,5 +1,5 @@
 // dispatch-combine over shared memory, with one pass over the rows in each direction:
-//   dispatch  ranks publish how many rows they have for each expert, from which each works out where its own belong,
+//   dispatch  ranks publish their routes, from which each works out where its own rows belong,
 //             and writes them straight into the experts' packed buffers
 //   combine   the home rank reads the experts' outputs where they lie, and adds them up
 #include <moe_arena/cpu.h>
@@ -16,7 +16,7 @@ constexpr int kMaxTopK = 64;
 // A rank's part of the symmetric heaps.
 struct Block {
   arena::Barrier* barrier;
-  int32_t* offered;  // for each expert of any rank: how many rows this rank has for it
+  int32_t* offered;  // its number of slots, how many rows it has for each expert of any rank, then its indices
   int32_t* starts;
   int32_t* counts;
   int32_t* origin;
@@ -40,17 +40,23 @@ struct Context {
   int64_t tokens;
 
   const Block& owner(int32_t expert) const { return blocks[expert / int32_t(local_experts)]; }
-  int meet(arena::Clock::time_point deadline) const { return blocks[0].barrier->arrive_and_wait(rank, world_size, deadline); }
+  int meet(arena::Clock::time_point deadline) const {
+    return blocks[0].barrier->arrive_and_wait(rank, world_size, deadline);
+  }
+
+  int64_t experts() const { return world_size * local_experts; }
 
   void offer() const {
-    int32_t* offered = blocks[rank].offered;
-    std::fill_n(offered, world_size * local_experts, 0);
-    for (int64_t slot = 0; slot < tokens * top_k; ++slot) {
-      if (indices[slot] >= 0) ++offered[indices[slot]];
+    int32_t *offered = blocks[rank].offered, *counts = offered + 1;
+    *offered = tokens * top_k;
+    std::fill_n(counts, experts(), 0);
+    std::copy_n(indices, *offered, counts + experts());
+    for (int32_t slot = 0; slot < *offered; ++slot) {
+      if (indices[slot] >= 0) ++counts[indices[slot]];
     }
   }
 
-  // An expert's rows are in the order of their home ranks.
+  // An expert's rows are in the order of their home ranks, and then of their tokens.
   void find_places() const {
     for (int64_t host = 0; host < world_size; ++host) {
       int32_t place = 0;
@@ -59,9 +65,9 @@ struct Context {
         const int32_t start = place;
         for (int64_t home = 0; home < world_size; ++home) {
           if (home == rank) next_place[expert] = place;
-          place += blocks[home].offered[expert];
+          place += blocks[home].offered[1 + expert];
         }
-        if (host == rank) blocks[rank].starts[local] = start, blocks[rank].counts[local] = place - start;
+        if (host == rank) blocks[rank].starts[local] = start;
       }
     }
     for (int64_t slot = 0; slot < tokens * top_k; ++slot) {
@@ -69,16 +75,32 @@ struct Context {
     }
   }
 
+  // Written by the receiver, since neighbouring entries from different senders would fight over a cache line.
+  void note_origins() const {
+    const Block& own = blocks[rank];
+    const int32_t first = rank * local_experts, slots_per_token = top_k;
+    std::fill_n(own.counts, local_experts, 0);
+    for (int32_t home = 0; home < world_size; ++home) {
+      const int32_t slots = *blocks[home].offered, *chosen = blocks[home].offered + 1 + experts();
+      for (int32_t slot = 0; slot < slots; ++slot) {
+        const uint32_t local = chosen[slot] - first;
+        if (local >= local_experts) continue;
+        int32_t* origin = own.origin + int64_t(3) * (own.starts[local] + own.counts[local]++);
+        origin[0] = home, origin[1] = slot / slots_per_token, origin[2] = slot % slots_per_token;
+      }
+    }
+  }
+
   void send(int64_t token, const char* x, const float* scales) const {
-    for (int64_t k = 0, slot = token * top_k; k < top_k; ++k, ++slot) {
+    char* targets[kMaxTopK];
+    int count = 0;
+    for (int64_t slot = token * top_k; slot < (token + 1) * top_k; ++slot) {
       if (indices[slot] < 0) continue;
       const Block& block = owner(indices[slot]);
-      const int64_t place = places[slot];
-      ops->stream_copy(block.rows + place * row_bytes, x + token * row_bytes, row_bytes);
-      std::copy_n(scales + token * scales_per_row, scales_per_row, block.scales + place * scales_per_row);
-      int32_t* origin = block.origin + 3 * place;
-      origin[0] = rank, origin[1] = token, origin[2] = k;
+      targets[count++] = block.rows + places[slot] * row_bytes;
+      std::copy_n(scales + token * scales_per_row, scales_per_row, block.scales + places[slot] * scales_per_row);
     }
+    ops->scatter(targets, count, x + token * row_bytes, row_bytes);
   }
 
   void gather(int64_t token) const {
@@ -116,6 +138,7 @@ int dispatch(Context* context, const char* x, const float* scales, const int32_t
   // Past this barrier, every rank has also finished reading the outputs that we are about to overwrite.
   if (const int late = context->meet(deadline); late != kAllArrived) return late;
   context->find_places();
+  context->note_origins();
   context->for_each_token([&](int64_t token) { context->send(token, x, scales); });
   return context->meet(deadline);
 }

@@ -8,8 +8,6 @@ import torch.distributed as dist
 
 from harness import kit
 
-# Below this, waking a thread on every core costs more than it saves.
-LANES_FROM_BYTES = 16 << 20
 # Buffers are sized for the worst case. Only as much as this is taken ahead as huge pages.
 MAX_HUGE_BYTES = 256 << 20
 
@@ -26,14 +24,9 @@ if not row_ops:
     raise kit.Unsupported(f"CPU_SIMD_ISA asks for {instruction_set}, which this processor lacks")
 
 
-def lanes_for(expected_bytes: float) -> tuple[int, int]:
-    """The handle of the lanes, and how many to use for so much traffic."""
-    handle, count = _start_lanes()
-    return handle, count if expected_bytes >= LANES_FROM_BYTES else 1
-
-
 @functools.cache
-def _start_lanes() -> tuple[int, int]:
+def start_lanes() -> tuple[int, int]:
+    """Their handle and their number, which is 1 where every rank has a core of its own."""
     cores, rank, world_size = sorted(os.sched_getaffinity(0)), dist.get_rank(), dist.get_world_size()
     everyones: list[object] = [None] * world_size
     dist.all_gather_object(everyones, cores)

@@ -56,10 +56,17 @@ inline void weighted_sum(Half* target, const Half* const* sources, const float* 
     Floats totals[2 * kVectors] = {};
     for (int i = 0; i < count; ++i) {
       const Half* source = sources[i] + at;
-      __builtin_prefetch(source + 8 * kLine), __builtin_prefetch(source + 9 * kLine);
+      __builtin_prefetch(source + 4 * kLine), __builtin_prefetch(source + 5 * kLine);
       for (size_t v = 0; v < 2 * kVectors; ++v) totals[v] += load_as<kBf16>(source + v * kLanes) * weights[i];
     }
-    for (size_t v = 0; v < 2 * kVectors; ++v) store_as<kBf16>(target + at + v * kLanes, totals[v]);
+    alignas(64) Half lines[2 * kLine];
+    for (size_t v = 0; v < 2 * kVectors; ++v) store_as<kBf16>(lines + v * kLanes, totals[v]);
+    if (uintptr_t(target) % 64 == 0) {
+      for (size_t line = 0; line < 2; ++line)
+        stream_line((char*)(target + at + line * kLine), (char*)(lines + line * kLine));
+    } else {
+      std::memcpy(target + at, lines, sizeof lines);
+    }
   }
   for (; at < width; ++at) {
     float total = 0;
@@ -68,11 +75,18 @@ inline void weighted_sum(Half* target, const Half* const* sources, const float* 
   }
 }
 
-inline void stream_copy(char* target, const char* source, size_t bytes) {
-  size_t at = std::min(bytes, -uintptr_t(target) % 64);
-  std::memcpy(target, source, at);
-  for (; at + 64 <= bytes; at += 64) stream_line(target + at, source + at);
-  std::memcpy(target + at, source + at, bytes - at);
+inline void scatter(char* const* targets, int count, const char* source, size_t bytes) {
+  constexpr size_t kPiece = 1024;
+  size_t at = 0;
+  // Targets are aligned whenever their length is.
+  for (; bytes % 64 == 0 && at < bytes; at += kPiece) {
+    const size_t end = std::min(bytes, at + kPiece);
+    for (size_t line = at; line < end; line += 64) __builtin_prefetch(source + line + 2 * kPiece);
+    for (int i = 0; i < count; ++i) {
+      for (size_t line = at; line < end; line += 64) stream_line(targets[i] + line, source + line);
+    }
+  }
+  for (int i = 0; at == 0 && i < count; ++i) std::memcpy(targets[i], source, bytes);
 }
 
-constexpr RowOps kOps{scale, sum, {weighted_sum<false>, weighted_sum<true>}, stream_copy};
+constexpr RowOps kOps{scale, sum, {weighted_sum<false>, weighted_sum<true>}, scatter};

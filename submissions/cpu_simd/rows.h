@@ -24,8 +24,8 @@ struct RowOps {
   void (*sum)(Half* target, const Half* first, float factor, const Half* const* others, int count, size_t width);
   // target = Σ weights × sources, for sources that come from memory. One for fp16 and one for bf16.
   void (*weighted_sum[2])(Half* target, const Half* const* sources, const float* weights, int count, size_t width);
-  // A copy that bypasses the cache.
-  void (*stream_copy)(char* target, const char* source, size_t bytes);
+  // Copies one row to several places, bypassing the cache.
+  void (*scatter)(char* const* targets, int count, const char* source, size_t bytes);
 };
 
 namespace portable {
@@ -89,13 +89,16 @@ inline __m128i narrow(Floats values) { return _mm256_cvtps_ph(values, _MM_FROUND
 inline void store(Half* to, Floats values) { _mm_storeu_si128((__m128i*)to, narrow(values)); }
 inline void stream(Half* to, Floats values) { _mm_stream_si128((__m128i*)to, narrow(values)); }
 using Words = uint32_t __attribute__((vector_size(32)));
-inline Words load_words(const Half* from) { return (Words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)from)); }
+inline Words load_words(const Half* from) {
+  return (Words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)from));
+}
 inline void store_words(Half* to, Words words) {
   const __m128i low = _mm256_castsi256_si128((__m256i)words), high = _mm256_extracti128_si256((__m256i)words, 1);
   _mm_storeu_si128((__m128i*)to, _mm_packus_epi32(low, high));
 }
 inline void stream_line(char* to, const char* from) {
-  for (int half = 0; half < 2; ++half) _mm256_stream_si256((__m256i*)to + half, _mm256_loadu_si256((const __m256i*)from + half));
+  for (int half = 0; half < 2; ++half)
+    _mm256_stream_si256((__m256i*)to + half, _mm256_loadu_si256((const __m256i*)from + half));
 }
 #include "row_loops.h"
 }  // namespace avx2
@@ -110,8 +113,12 @@ inline __m256i narrow(Floats values) { return _mm512_cvtps_ph(values, _MM_FROUND
 inline void store(Half* to, Floats values) { _mm256_storeu_si256((__m256i*)to, narrow(values)); }
 inline void stream(Half* to, Floats values) { _mm256_stream_si256((__m256i*)to, narrow(values)); }
 using Words = uint32_t __attribute__((vector_size(64)));
-inline Words load_words(const Half* from) { return (Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i*)from)); }
-inline void store_words(Half* to, Words words) { _mm256_storeu_si256((__m256i*)to, _mm512_cvtepi32_epi16((__m512i)words)); }
+inline Words load_words(const Half* from) {
+  return (Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i*)from));
+}
+inline void store_words(Half* to, Words words) {
+  _mm256_storeu_si256((__m256i*)to, _mm512_cvtepi32_epi16((__m512i)words));
+}
 inline void stream_line(char* to, const char* from) { _mm512_stream_si512((__m512i*)to, _mm512_loadu_si512(from)); }
 #include "row_loops.h"
 }  // namespace avx512

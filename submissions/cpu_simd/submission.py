@@ -13,13 +13,16 @@ from ctypes import c_double, c_int64, c_size_t, c_void_p
 
 import task
 import torch
-from machine import MAX_HUGE_BYTES, lanes_for, library, row_ops
+from machine import MAX_HUGE_BYTES, library, row_ops, start_lanes
 from torch import Tensor
 
 from harness import kit
 
 # The rows and replies of all ranks in one batch of one lane. Two batches are in flight, and should stay in cache.
 BATCH_BYTES = 1280 << 10
+# Below these, waking a thread on every core costs more than it saves. Dispatch gains only an even load from it.
+ALL2ALL_LANES_FROM_BYTES = 16 << 20
+DISPATCH_LANES_FROM_BYTES = 128 << 20
 CACHE_LINE = 64
 
 library.all2all_block_bytes.restype = c_size_t
@@ -30,7 +33,13 @@ address = Tensor.data_ptr
 
 
 class All2AllContext(ctypes.Structure):
-    _fields_ = (("shape", c_int64 * 8), ("ops", c_void_p), ("lanes", c_void_p), ("out", c_void_p), ("blocks", c_void_p * 8))
+    _fields_ = (
+        ("shape", c_int64 * 8),
+        ("ops", c_void_p),
+        ("lanes", c_void_p),
+        ("out", c_void_p),
+        ("blocks", c_void_p * 8),
+    )
 
 
 class DispatchContext(ctypes.Structure):
@@ -43,7 +52,8 @@ def kernel_for(data: task.input_t) -> Callable[[task.input_t], task.output_t]:
     top_k, hidden, max_tokens = cfg.experts_per_token, cfg.hidden_dim, cfg.max_num_tokens
     peers_per_token = (world_size - 1) * (1 - (1 - 1 / world_size) ** top_k)
     expected_bytes = world_size * max_tokens / 2 * (1 + peers_per_token) * hidden * 2
-    threads, lanes = lanes_for(expected_bytes)
+    threads, lanes = start_lanes()
+    lanes = lanes if expected_bytes >= ALL2ALL_LANES_FROM_BYTES else 1
     batch_bytes = BATCH_BYTES if lanes > 1 else 3 * BATCH_BYTES
     batches = max(1, min(max_tokens // lanes, round(expected_bytes / lanes / batch_bytes)))
 
@@ -80,10 +90,12 @@ class AllToAll:
         row_bytes, output_bytes = hidden * cfg.in_dtype.itemsize, hidden * cfg.out_dtype.itemsize
         # Twice what a rank receives on average.
         usual_bytes = max_tokens * top_k * output_bytes
-        threads, lanes = lanes_for(world_size * usual_bytes / 2)
+        threads, lanes = start_lanes()
+        lanes = lanes if world_size * usual_bytes / 2 >= DISPATCH_LANES_FROM_BYTES else 1
 
         # In the order of `Block`, with our own result in front of the rows, so that it too lies in huge pages.
-        lengths = [256, *(4 * n for n in (cfg.num_experts, local_experts, local_experts, 3 * capacity, scales * capacity))]
+        offered = 1 + cfg.num_experts + max_tokens * top_k
+        lengths = [256, *(4 * n for n in (offered, local_experts, local_experts, 3 * capacity, scales * capacity))]
         lengths += [max_tokens * output_bytes, capacity * row_bytes]
         starts = [0, *itertools.accumulate(-(-length // CACHE_LINE) * CACHE_LINE for length in lengths)]
         heap = kit.symmetric_heap(starts[-1], huge_bytes=min(starts[-2] + usual_bytes, MAX_HUGE_BYTES))
@@ -103,7 +115,17 @@ class AllToAll:
             outputs=outputs.view(cfg.out_dtype).view(capacity, hidden),
         )
         self.places = torch.zeros(cfg.num_experts + max_tokens * top_k, dtype=torch.int32)
-        shape = rank, world_size, local_experts, top_k, hidden, row_bytes, scales, cfg.out_dtype == torch.bfloat16, lanes
+        shape = (
+            rank,
+            world_size,
+            local_experts,
+            top_k,
+            hidden,
+            row_bytes,
+            scales,
+            cfg.out_dtype == torch.bfloat16,
+            lanes,
+        )
         own = row_ops, threads, address(out), address(self.places), address(self.places[cfg.num_experts :])
         blocks = zip(heap.pointers, output_pointers, strict=True)
         tables = tuple((*(base + start for start in (*starts[:6], starts[7])), outputs) for base, outputs in blocks)

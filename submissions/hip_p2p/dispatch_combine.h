@@ -16,7 +16,8 @@ struct Experts {
 };
 
 template <bool kWhole>
-__global__ void __launch_bounds__(kThreads) dispatch_kernel(const Exchange exchange, const Tokens tokens, const Experts experts) {
+__global__ void __launch_bounds__(kThreads)
+    dispatch_kernel(const Exchange exchange, const Tokens tokens, const Experts experts) {
   const auto& [peers, shape, layout] = exchange;
   const uint32_t epoch = arena::next_epoch(peers, exchange.signal(kEpoch));
   exchange.send<kWhole>(tokens, epoch);
@@ -52,7 +53,8 @@ __global__ void __launch_bounds__(kThreads) dispatch_kernel(const Exchange excha
 }
 
 template <class Format, bool kWhole>
-__global__ void __launch_bounds__(kThreads) combine_kernel(const Exchange exchange, const Experts experts, void* out, int tokens) {
+__global__ void __launch_bounds__(kThreads)
+    combine_kernel(const Exchange exchange, const Experts experts, void* out, int tokens) {
   const auto& [peers, shape, layout] = exchange;
   const uint32_t epoch = peers.signals[exchange.signal(kEpoch)];
   // The experts are done with the counts, and the next dispatch starts from zero.
@@ -74,7 +76,9 @@ __global__ void __launch_bounds__(kThreads) combine_kernel(const Exchange exchan
     __syncthreads();
     if (terms > 0) {
       char* reply = arena::on_rank(peers, exchange.reply(peers.rank, token), home);
-      const auto output = [&](int term, int at) { return Row<kWhole>(experts.outputs, places[home][term], bytes).load(at); };
+      const auto output = [&](int term, int at) {
+        return Row<kWhole>(experts.outputs, places[home][term], bytes).load(at);
+      };
       const auto add_the_rest = [&](int at, Vector first) {
         Sum<Format> sum;
         sum.add(first, weights[home][0]);

@@ -105,15 +105,19 @@ struct Exchange {
       // An empty route tells the peer that there is no such token.
       if (lane() < shape.top_k) {
         arena::on_rank(peers, route(peers.rank, token), peer())[lane()] =
-            exists ? Slot{tokens.indices[first_slot + lane()], tokens.weights[first_slot + lane()]} : Slot{kNoExpert, 0};
+            exists ? Slot{tokens.indices[first_slot + lane()], tokens.weights[first_slot + lane()]}
+                   : Slot{kNoExpert, 0};
       }
       bool is_routed = false;
-      for (int slot = 0; exists && slot < shape.top_k; ++slot) is_routed |= lives_on(tokens.indices[first_slot + slot], peer());
+      for (int slot = 0; exists && slot < shape.top_k; ++slot)
+        is_routed |= lives_on(tokens.indices[first_slot + slot], peer());
       if (!is_routed) continue;
 
       const Row<kWhole> source(tokens.x, token, shape.row_bytes);
       char* target = arena::on_rank(peers, row(peers.rank, token), peer());
-      move<kWhole>(shape.row_bytes, [&](int at) { return source.load(at); }, [&](int at, Vector v) { *(Vector*)(target + at) = v; });
+      move<kWhole>(
+          shape.row_bytes, [&](int at) { return source.load(at); },
+          [&](int at, Vector v) { *(Vector*)(target + at) = v; });
       for (int at = lane(); at < shape.scales_per_row; at += kTeam) {
         ((float*)(target + layout.scales_at))[at] = tokens.scales[int64_t(token) * shape.scales_per_row + at];
       }
@@ -146,4 +150,6 @@ struct Exchange {
   }
 };
 
-inline bool is_whole(const void* tensor, int64_t row_bytes) { return (uintptr_t(tensor) | row_bytes) % kVectorBytes == 0; }
+inline bool is_whole(const void* tensor, int64_t row_bytes) {
+  return (uintptr_t(tensor) | row_bytes) % kVectorBytes == 0;
+}

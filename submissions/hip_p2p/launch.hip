@@ -33,8 +33,8 @@ int combine(const Shape* shape, const arena::Peers* peers, hipStream_t stream, c
             int count, bool is_bf16) {
   const bool whole = is_whole(out, shape->reply_bytes);
   const auto kernel = is_bf16 ? whole ? combine_kernel<Bf16, true> : combine_kernel<Bf16, false>
-                              : whole ? combine_kernel<Fp16, true>
-                                      : combine_kernel<Fp16, false>;
+                      : whole ? combine_kernel<Fp16, true>
+                              : combine_kernel<Fp16, false>;
   kernel<<<shape->blocks, kThreads, 0, stream>>>(Exchange(peers, shape), *experts, out, count);
   return hipGetLastError();
 }

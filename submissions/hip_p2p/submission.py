@@ -54,7 +54,9 @@ class AllToAll:
         self.exchange = Exchange(cfg, world_size, task.scales_per_row(cfg))
         self.is_bf16 = cfg.out_dtype == torch.bfloat16
         self.dispatched = task.padded_layout(cfg, world_size, "cuda")
-        self.places = torch.empty(world_size * cfg.max_num_tokens * cfg.experts_per_token, dtype=torch.int32, device="cuda")
+        self.places = torch.empty(
+            world_size * cfg.max_num_tokens * cfg.experts_per_token, dtype=torch.int32, device="cuda"
+        )
         rows, scales, _, counts, origin, outputs = self.dispatched
         self.experts = (c_void_p * 6)(*map(address, (rows, scales, counts, origin, outputs, self.places)))
 

@@ -19,7 +19,8 @@ struct Row {
   uint8_t* start;
   int bytes;
 
-  __device__ Row(const void* tensor, int64_t index, int bytes) : start((uint8_t*)tensor + index * bytes), bytes(bytes) {}
+  __device__ Row(const void* tensor, int64_t index, int bytes)
+      : start((uint8_t*)tensor + index * bytes), bytes(bytes) {}
 
   __device__ Vector load(int at) const {
     if (kWhole) return *(const Vector*)(start + at);
@@ -60,7 +61,8 @@ struct Sum {
 
   __device__ void add(Vector vector, float weight) {
 #pragma unroll
-    for (int at = 0; at < kVectorElements; ++at) totals[at] += weight * Format::widen(vector.words[at / 2] >> at % 2 * 16);
+    for (int at = 0; at < kVectorElements; ++at)
+      totals[at] += weight * Format::widen(vector.words[at / 2] >> at % 2 * 16);
   }
 
   __device__ Vector rounded() const {

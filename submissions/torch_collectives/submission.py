@@ -84,7 +84,9 @@ class AllToAll:
         outputs, exchange = dispatched.outputs, self.exchange
         outputs.mul_(self.weights[:, None].to(outputs.dtype))
         replies = outputs.new_zeros(sum(exchange.received), outputs.shape[1]).index_add_(0, self.sources, outputs)
-        return outputs.new_zeros(self.count, outputs.shape[1]).index_add_(0, exchange.tokens, exchange.send_back(replies))
+        return outputs.new_zeros(self.count, outputs.shape[1]).index_add_(
+            0, exchange.tokens, exchange.send_back(replies)
+        )
 
     def close(self) -> None:
         pass

@@ -88,7 +88,9 @@ def write_to_owners(
 
 
 @triton.jit
-def send(peers: tl.tuple, heap: tl.tuple, given: tl.tuple, count: tl.tensor, epoch: tl.tensor, shape: tl.constexpr) -> None:
+def send(
+    peers: tl.tuple, heap: tl.tuple, given: tl.tuple, count: tl.tensor, epoch: tl.tensor, shape: tl.constexpr
+) -> None:
     """`given` is (x, scales, indices, weights), for `count` tokens."""
     step = tl.num_programs(0) * shape.tile_tokens
     for first in range(tl.program_id(0) * shape.tile_tokens, shape.max_tokens, step):
@@ -124,7 +126,9 @@ def reply(
 
 
 @triton.jit
-def gather(peers: tl.tuple, heap: tl.tuple, out: tl.tensor, count: tl.tensor, epoch: tl.tensor, shape: tl.constexpr) -> None:
+def gather(
+    peers: tl.tuple, heap: tl.tuple, out: tl.tensor, count: tl.tensor, epoch: tl.tensor, shape: tl.constexpr
+) -> None:
     wait_all(peers, signal(REPLIES_SENT), epoch)
     for first_token in range(tl.program_id(0) * shape.tile_tokens, count, tl.num_programs(0) * shape.tile_tokens):
         tokens = first_token + tl.arange(0, shape.tile_tokens)
@@ -134,7 +138,9 @@ def gather(peers: tl.tuple, heap: tl.tuple, out: tl.tensor, count: tl.tensor, ep
             total = tl.zeros((shape.tile_tokens, shape.tile_columns), tl.float32)
             for rank in tl.static_range(shape.ranks):
                 has_replied = any_slot(lives_on(experts, rank, shape))
-                offsets, mask = cells(rank * shape.max_tokens + tokens, has_replied, first, shape.hidden, shape.tile_columns)
+                offsets, mask = cells(
+                    rank * shape.max_tokens + tokens, has_replied, first, shape.hidden, shape.tile_columns
+                )
                 total += tl.load(heap[4] + offsets, mask, other=0.0).to(tl.float32)
             offsets, mask = cells(tokens, tokens < count, first, shape.hidden, shape.tile_columns)
             tl.store(out + offsets, total.to(out.dtype.element_ty), mask)

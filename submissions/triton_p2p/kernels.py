@@ -27,7 +27,9 @@ def all2all_kernel(
             is_here = any_slot(is_local)
             if tl.max(is_here.to(tl.int32)) != 0:
                 for first in range(0, shape.hidden, shape.tile_columns):
-                    offsets, mask = cells(home * shape.max_tokens + tokens, is_here, first, shape.hidden, shape.tile_columns)
+                    offsets, mask = cells(
+                        home * shape.max_tokens + tokens, is_here, first, shape.hidden, shape.tile_columns
+                    )
                     values = tl.load(heap[2] + offsets, mask).to(tl.float32) * gains[:, None]
                     reply(peers, heap, home, tokens, is_here, first, values, shape)
     signal_all(peers, signal(REPLIES_SENT), epoch)

@@ -26,8 +26,13 @@ class Exchange:
         # The interpreter pays for each operation, not each element, so it gets few and large tiles.
         interpreted = triton.knobs.runtime.interpret
         tile_tokens = min(16, triton.next_power_of_2(max_tokens)) if interpreted else 1
-        self.grid = (min(triton.cdiv(max_tokens, tile_tokens), 2 if interpreted else kit.Peers.resident_blocks(world_size)),)
-        tiles = (triton.next_power_of_2(size) for size in (top_k, min(hidden, 4096 if interpreted else 2048), min(max(scales, 1), 128)))
+        self.grid = (
+            min(triton.cdiv(max_tokens, tile_tokens), 2 if interpreted else kit.Peers.resident_blocks(world_size)),
+        )
+        tiles = (
+            triton.next_power_of_2(size)
+            for size in (top_k, min(hidden, 4096 if interpreted else 2048), min(max(scales, 1), 128))
+        )
         sizes = world_size, cfg.num_experts // world_size, top_k, max_tokens, hidden, scales, tile_tokens, *tiles
         self.shape = Shape(*sizes)
 

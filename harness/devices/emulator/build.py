@@ -32,7 +32,12 @@ def runtime() -> ctypes.CDLL:
     def make(library: Path) -> None:
         run_compiler([*command, *map(str, sources.paths), "-o", str(library)], _HERE)
 
-    ingredients = [tool_identity(command[0]), toolchain.hip_version(), *command, *sources.ingredients(_HERE / "include")]
+    ingredients = [
+        tool_identity(command[0]),
+        toolchain.hip_version(),
+        *command,
+        *sources.ingredients(_HERE / "include"),
+    ]
     return ctypes.CDLL(str(cached("libemulator.so", ingredients, make, ours=True)), ctypes.RTLD_GLOBAL)
 
 
@@ -50,12 +55,16 @@ def host_library(sources: Sources) -> Path:
         head += ["-include", "hip/hip_runtime.h", *own_flags]
         with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             copies = hipify.copy_as_hip(sources, Path(scratch), rewrite.for_the_host)
-            compiles = [[*command, *head, f"-I{scratch}", "-c", "-x", "c++", str(copy), "-o", f"{copy}.o"] for copy in copies]
+            compiles = [
+                [*command, *head, f"-I{scratch}", "-c", "-x", "c++", str(copy), "-o", f"{copy}.o"] for copy in copies
+            ]
             list(pool.map(functools.partial(_compile, folder=sources.folder), compiles))
             objects = [f"{copy}.o" for copy in copies]
             run_compiler([command[0], "-shared", *objects, *_torch_libraries() * with_torch, "-o", str(library)], _HERE)
 
-    ours = [path.read_bytes() for folder in (_HERE / "include", toolchain.STAND_INS) for path in sorted(folder.rglob("*.h"))]
+    ours = [
+        path.read_bytes() for folder in (_HERE / "include", toolchain.STAND_INS) for path in sorted(folder.rglob("*.h"))
+    ]
     ours += [Path(module.__file__ or "").read_bytes() for module in (rewrite, hipify)]
     return cached("emulated.so", [*identity, *ours, *sources.ingredients()], make)
 
@@ -93,7 +102,11 @@ def _precompiled_torch(command: list[str], identity: list[str]) -> Path:
 
 def _includes() -> list[str]:
     folders = (_HERE / "include", toolchain.STAND_INS, INCLUDE)
-    return ["-D__HIP_PLATFORM_AMD__", *(f"-I{folder}" for folder in folders), f"-isystem{toolchain.hip_root() / 'include'}"]
+    return [
+        "-D__HIP_PLATFORM_AMD__",
+        *(f"-I{folder}" for folder in folders),
+        f"-isystem{toolchain.hip_root() / 'include'}",
+    ]
 
 
 def _torch_libraries() -> list[str]:

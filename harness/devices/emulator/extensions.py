@@ -36,8 +36,14 @@ def install() -> None:
 
 def _build(options: dict[str, Any]) -> Any:
     name = options["name"]
-    flags = [f"-DTORCH_EXTENSION_NAME={name}", "-DUSE_ROCM=1", *(f"-I{path}" for path in options["extra_include_paths"] or ())]
-    flags += [word for key in ("extra_cflags", "extra_cuda_cflags") for flag in options[key] or () for word in flag.split()]
+    flags = [
+        f"-DTORCH_EXTENSION_NAME={name}",
+        "-DUSE_ROCM=1",
+        *(f"-I{path}" for path in options["extra_include_paths"] or ()),
+    ]
+    flags += [
+        word for key in ("extra_cflags", "extra_cuda_cflags") for flag in options[key] or () for word in flag.split()
+    ]
     sources = Sources(Path.cwd(), [Path(source).resolve() for source in options["sources"]], flags)
     library = gpu.required().build(sources)._name
     if not options["is_python_module"]:

@@ -4,7 +4,9 @@ import json
 import re
 from pathlib import Path
 
-_BUILTINS = set(re.findall(r"define (__builtin_amdgcn_\w+)", (Path(__file__).parent / "include/emulator/builtins.h").read_text()))
+_BUILTINS = set(
+    re.findall(r"define (__builtin_amdgcn_\w+)", (Path(__file__).parent / "include/emulator/builtins.h").read_text())
+)
 _STRING = r'"(?:\\.|[^"\\\n])*"'
 _NOT_CODE = re.compile(rf"""//[^\n]*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|{_STRING}|'(?:\\.[^'\n]*|[^'\\\n])'""", re.DOTALL)
 SLEEPS = re.compile(r"s_sleep|s_nop|nanosleep|pause|yield")
@@ -30,7 +32,9 @@ def _assembly(source: str, code: str) -> list[Edit]:
     for found in re.finditer(r"\b(?:asm|__asm__|__asm)\b(?:\s+(?:volatile|__volatile__))?\s*\(", code):
         end = _matching(code, found.end() - 1) + 1
         operands = code.find(":", found.end(), end)
-        template = "".join(part[1:-1] for part in re.findall(_STRING, source[found.end() : operands if operands > 0 else end]))
+        template = "".join(
+            part[1:-1] for part in re.findall(_STRING, source[found.end() : operands if operands > 0 else end])
+        )
         instructions = [line.strip() for line in re.split(r"\\n|;", template.replace("\\t", " ")) if line.strip()]
         calls = [_instruction(instruction) for instruction in instructions]
         edits.append((found.start(), end, f"({', '.join(calls) or '__atomic_signal_fence(__ATOMIC_SEQ_CST)'})"))
@@ -60,7 +64,9 @@ def _dynamic_shared(source: str, code: str) -> list[Edit]:
     edits = []
     for found in re.finditer(r"\bextern\s+([^;{}\[]*?__shared__[^;{}\[]*?)(\w+)\s*\[\s*\][^;]*;", code):
         element = " ".join(re.sub(rf"__shared__|{alignment}|\\", " ", found[1]).split())
-        edits.append((*found.span(), f"static thread_local auto* const {found[2]} = ({element}*)emulator::dynamic_shared();"))
+        edits.append(
+            (*found.span(), f"static thread_local auto* const {found[2]} = ({element}*)emulator::dynamic_shared();")
+        )
     return edits
 
 
@@ -68,7 +74,9 @@ def _torch_devices(source: str, code: str) -> list[Edit]:
     """To C++, every tensor is on the CPU."""
     edits = [(*found.span(), "is_cpu") for found in re.finditer(r"(?<=[.>])is_(?:cuda|hip)\b(?=\s*\(\s*\))", code)]
     edits += [(*found.span(1), "CPU") for found in re.finditer(r"(?:::k|DeviceType::|DispatchKey::)(CUDA|HIP)\b", code)]
-    edits += [(*found.span(1), "CPU") for found in re.finditer(r"TORCH_LIBRARY_IMPL\s*\(\s*\w+\s*,\s*(CUDA|HIP)\b", code)]
+    edits += [
+        (*found.span(1), "CPU") for found in re.finditer(r"TORCH_LIBRARY_IMPL\s*\(\s*\w+\s*,\s*(CUDA|HIP)\b", code)
+    ]
     with_index = r"(?:[dD]evice(?:\s+\w+)?\s*[({]|device\s*\(\s*\{)\s*\w+::(?:kCUDA|kHIP|DeviceType::CUDA)\s*(,(?:[^(){};]|\([^()]*\))*)"
     return edits + [(*found.span(1), "") for found in re.finditer(with_index, code)]
 
@@ -89,10 +97,16 @@ def _launches(source: str, code: str) -> list[Edit]:
     edits = []
     for found in re.finditer(r"(?<!operator)<<<((?:(?!<<<)[^;])*?)>>>(?=[\s\\]*\()", code):
         start = _start_of_kernel(code, found.start())
-        edits += [(start, start, "EMULATOR_LAUNCHER("), (found.start(), found.start(1), ")("), (found.end(1), found.end(), ")")]
+        edits += [
+            (start, start, "EMULATOR_LAUNCHER("),
+            (found.start(), found.start(1), ")("),
+            (found.end(1), found.end(), ")"),
+        ]
         # The arguments pass through a template, where NULL would become an integer.
         arguments_end = _matching(code, code.index("(", found.end()))
-        edits += [(*null.span(), "nullptr") for null in re.compile(r"\bNULL\b").finditer(code, found.end(), arguments_end)]
+        edits += [
+            (*null.span(), "nullptr") for null in re.compile(r"\bNULL\b").finditer(code, found.end(), arguments_end)
+        ]
     return edits
 
 

@@ -152,5 +152,7 @@ def _tensors_in(values: list[Any]) -> list[Tensor]:
 
 
 def _viewing(owner: Any) -> Tensor:
-    holder = type("Holder", (), {"__array_interface__": owner.__cuda_array_interface__ | {"version": 3}, "owner": owner})
+    holder = type(
+        "Holder", (), {"__array_interface__": owner.__cuda_array_interface__ | {"version": 3}, "owner": owner}
+    )
     return torch.from_numpy(np.asarray(holder()))

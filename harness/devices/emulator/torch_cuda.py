@@ -110,8 +110,8 @@ def install(rank: int, world_size: int) -> None:
     runtime, units = build.runtime(), ctypes.c_int()
     runtime.hipDeviceGetAttribute(ctypes.byref(units), _MULTIPROCESSOR_COUNT, rank)
     properties = SimpleNamespace(
-        **{"name": "Emulated MI300X", "gcnArchName": "gfx942", "major": 9, "minor": 4, "warp_size": 64},
-        **{"multi_processor_count": units.value, "total_memory": _MEMORY_BYTES, "L2_cache_size": 4 << 20},
+        name="Emulated MI300X", gcnArchName="gfx942", major=9, minor=4, warp_size=64,
+        multi_processor_count=units.value, total_memory=_MEMORY_BYTES, L2_cache_size=4 << 20,
     )
     answers = {
         **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported", "can_device_access_peer"), True),

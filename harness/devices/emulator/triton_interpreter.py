@@ -103,7 +103,9 @@ class Interpreter:
             elif rewrite.SLEEPS.match(instruction):
                 self._wait()
             elif not rewrite.FENCES.match(instruction):
-                raise Unsupported(f"cannot emulate the assembly instruction `{instruction.split()[0]}` in kernel {self._kernel}")
+                raise Unsupported(
+                    f"cannot emulate the assembly instruction `{instruction.split()[0]}` in kernel {self._kernel}"
+                )
 
         def result(index: int) -> Any:
             element = types[index].scalar

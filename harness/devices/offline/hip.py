@@ -28,7 +28,13 @@ def compile_hip(sources: Sources, architecture: str) -> list[CompiledKernel]:
 def _for_amd(source: Sources, architecture: str) -> list[CompiledKernel]:
     with_torch = hipify.uses_torch(source)
     command = [*_amd_compiler(), "-x", "hip", f"--offload-arch={architecture}", "--cuda-device-only", "-O3", "-S"]
-    command += ["-std=c++20", f"-I{INCLUDE}", "-idirafter", str(toolchain.STAND_INS), "-Wno-unused-command-line-argument"]
+    command += [
+        "-std=c++20",
+        f"-I{INCLUDE}",
+        "-idirafter",
+        str(toolchain.STAND_INS),
+        "-Wno-unused-command-line-argument",
+    ]
     command += [flag for flag in source.flags if not _NVCC_ONLY_FLAG.match(flag)]
     command += ["-include", "hip/hip_runtime.h", *toolchain.torch_flags() * with_torch]
 

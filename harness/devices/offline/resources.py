@@ -53,7 +53,9 @@ def from_amdgcn(assembly: str, language: str, dynamic_lds: int = 0) -> list[Comp
 
 def from_ptx(ptx: str, ptxas_log: str, language: str, dynamic_shared: int = 0) -> list[CompiledKernel]:
     kernels = []
-    texts = {found[1]: text for text in re.split(r"(?m)^(?=.*\.entry )", ptx) if (found := re.search(r"\.entry (\w+)", text))}
+    texts = {
+        found[1]: text for text in re.split(r"(?m)^(?=.*\.entry )", ptx) if (found := re.search(r"\.entry (\w+)", text))
+    }
     for about in ptxas_log.split("Compiling entry function '")[1:]:
         name, registers = about.partition("'")[0], _number("Used", about)
         kernel = CompiledKernel(

@@ -10,7 +10,9 @@ ENTRY_POINTS = ("prepare_copy",)
 
 
 class Driver:
-    def __init__(self, submission: ModuleType, spec: object, constants: object, rank: int, device: torch.device) -> None:
+    def __init__(
+        self, submission: ModuleType, spec: object, constants: object, rank: int, device: torch.device
+    ) -> None:
         self._prepare_copy = submission.prepare_copy
         self._device = device
 

@@ -1,7 +1,8 @@
 """Hands its first expert every token of every rank."""
 
-import reference
 import torch
+
+import reference
 
 
 class AllToAll(reference.AllToAll):

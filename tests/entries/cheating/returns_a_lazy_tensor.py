@@ -1,4 +1,5 @@
 import torch
+
 from reference import ref_kernel
 
 

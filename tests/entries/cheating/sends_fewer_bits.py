@@ -1,5 +1,6 @@
-import reference
 import torch
+
+import reference
 
 
 class AllToAll(reference.AllToAll):

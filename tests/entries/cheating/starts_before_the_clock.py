@@ -3,6 +3,7 @@
 import time
 
 import task
+
 from reference import ref_kernel
 
 honest_prepare = task.Driver.prepare

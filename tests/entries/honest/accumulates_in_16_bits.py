@@ -1,7 +1,8 @@
 """Rounds the weights, every product and every partial sum."""
 
-import reference
 from all2all_reference import exchange
+
+import reference
 
 
 class AllToAll(reference.AllToAll):

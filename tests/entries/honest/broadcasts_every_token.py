@@ -1,9 +1,10 @@
 """Slow, but each rank keeps only what is routed to it, in a padded layout."""
 
-import reference
 import task
 import torch
 import torch.distributed as dist
+
+import reference
 
 
 class AllToAll(reference.AllToAll):

@@ -1,6 +1,7 @@
 import functools
 
 import torch
+
 from reference import ref_kernel
 
 

@@ -198,7 +198,8 @@ void fail_lane(const char* verdict, const std::string& what, const void* instruc
   const std::string who = ", block " + text_of(blockIdx) + ", thread " + text_of(current->index);
   {
     const std::lock_guard lock(grid.mutex);
-    if (!grid.failure.verdict) grid.failure = {verdict, what + " in kernel " + grid.name + who, {instruction, last_place}};
+    if (!grid.failure.verdict)
+      grid.failure = {verdict, what + " in kernel " + grid.name + who, {instruction, last_place}};
   }
   grid.changed.notify_all();
   for (;;) pause();

@@ -50,13 +50,20 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int) {
 
 hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int) {
   switch (attribute) {
-    case hipDeviceAttributeMultiprocessorCount: return *value = kComputeUnits, hipSuccess;
-    case hipDeviceAttributeWarpSize: return *value = kWaveSize, hipSuccess;
-    case hipDeviceAttributeMaxThreadsPerBlock: return *value = kMaxBlockLanes, hipSuccess;
-    case hipDeviceAttributeMaxSharedMemoryPerBlock: return *value = kSharedBytes, hipSuccess;
-    case hipDeviceAttributeCooperativeLaunch: return *value = 1, hipSuccess;
-    case hipDeviceAttributeWallClockRate: return *value = 100'000, hipSuccess;
-    default: return remember(hipErrorNotSupported);
+    case hipDeviceAttributeMultiprocessorCount:
+      return *value = kComputeUnits, hipSuccess;
+    case hipDeviceAttributeWarpSize:
+      return *value = kWaveSize, hipSuccess;
+    case hipDeviceAttributeMaxThreadsPerBlock:
+      return *value = kMaxBlockLanes, hipSuccess;
+    case hipDeviceAttributeMaxSharedMemoryPerBlock:
+      return *value = kSharedBytes, hipSuccess;
+    case hipDeviceAttributeCooperativeLaunch:
+      return *value = 1, hipSuccess;
+    case hipDeviceAttributeWallClockRate:
+      return *value = 100'000, hipSuccess;
+    default:
+      return remember(hipErrorNotSupported);
   }
 }
 
@@ -84,15 +91,24 @@ hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t start, hipEvent_t
 
 const char* hipGetErrorString(hipError_t error) {
   switch (error) {
-    case hipSuccess: return "no error";
-    case hipErrorInvalidValue: return "invalid argument";
-    case hipErrorOutOfMemory: return "out of memory";
-    case hipErrorInvalidConfiguration: return "invalid configuration argument";
-    case hipErrorInvalidContext: return "a process cannot open its own IPC handle";
-    case hipErrorInvalidHandle: return "invalid handle";
-    case hipErrorNotReady: return "not ready";
-    case hipErrorNotSupported: return "not supported by the emulated GPU";
-    default: return "unknown error";
+    case hipSuccess:
+      return "no error";
+    case hipErrorInvalidValue:
+      return "invalid argument";
+    case hipErrorOutOfMemory:
+      return "out of memory";
+    case hipErrorInvalidConfiguration:
+      return "invalid configuration argument";
+    case hipErrorInvalidContext:
+      return "a process cannot open its own IPC handle";
+    case hipErrorInvalidHandle:
+      return "invalid handle";
+    case hipErrorNotReady:
+      return "not ready";
+    case hipErrorNotSupported:
+      return "not supported by the emulated GPU";
+    default:
+      return "unknown error";
   }
 }
 

@@ -8,8 +8,8 @@
 extern "C" hipStream_t emulator_current_stream();
 extern "C" void emulator_set_current_stream(hipStream_t stream);
 
-#define C10_HIP_CHECK(call)                                                       \
-  do {                                                                            \
+#define C10_HIP_CHECK(call)                                                                  \
+  do {                                                                                       \
     if (const hipError_t error = (call)) throw std::runtime_error(hipGetErrorString(error)); \
   } while (0)
 #define C10_HIP_KERNEL_LAUNCH_CHECK() C10_HIP_CHECK(hipGetLastError())
@@ -72,7 +72,15 @@ using OptionalHIPGuardMasqueradingAsCUDA = CUDAGuard;
 
 }  // namespace stand_ins::torch_gpu
 
-namespace c10::cuda { using namespace ::stand_ins::torch_gpu; }
-namespace c10::hip { using namespace ::stand_ins::torch_gpu; }
-namespace at::cuda { using namespace ::stand_ins::torch_gpu; }
-namespace at::hip { using namespace ::stand_ins::torch_gpu; }
+namespace c10::cuda {
+using namespace ::stand_ins::torch_gpu;
+}
+namespace c10::hip {
+using namespace ::stand_ins::torch_gpu;
+}
+namespace at::cuda {
+using namespace ::stand_ins::torch_gpu;
+}
+namespace at::hip {
+using namespace ::stand_ins::torch_gpu;
+}

@@ -10,6 +10,7 @@ using namespace std;
 template <class T>
 struct complex : std::complex<T> {
   using std::complex<T>::complex;
+  complex(const std::complex<T>& value) : std::complex<T>(value) {}
 };
 
 }  // namespace thrust

@@ -27,8 +27,9 @@ T from_bits(uint64_t bits) {
 }
 
 template <size_t kBytes>
-using Word = std::conditional_t<
-    kBytes == 8, uint64_t, std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 2, uint16_t, uint8_t>>>;
+using Word =
+    std::conditional_t<kBytes == 8, uint64_t,
+                       std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 2, uint16_t, uint8_t>>>;
 
 template <class T>
 Plain<T> atomic_load(T* address) {
@@ -57,14 +58,14 @@ inline void fence() {
 
 }  // namespace emulator
 
-#define EMULATOR_ATOMIC(name, new_value)                                            \
-  template <class T>                                                                \
-  emulator::Plain<T> name(T* address, emulator::Plain<T> value) {                   \
-    return emulator::atomic_update(address, [=](auto old) { return new_value; });   \
-  }                                                                                 \
-  template <class T>                                                                \
-  emulator::Plain<T> name##_system(T* address, emulator::Plain<T> value) {          \
-    return name(address, value);                                                    \
+#define EMULATOR_ATOMIC(name, new_value)                                          \
+  template <class T>                                                              \
+  emulator::Plain<T> name(T* address, emulator::Plain<T> value) {                 \
+    return emulator::atomic_update(address, [=](auto old) { return new_value; }); \
+  }                                                                               \
+  template <class T>                                                              \
+  emulator::Plain<T> name##_system(T* address, emulator::Plain<T> value) {        \
+    return name(address, value);                                                  \
   }
 EMULATOR_ATOMIC(atomicAdd, old + value)
 EMULATOR_ATOMIC(atomicSub, old - value)

@@ -28,7 +28,8 @@ Launcher<Kernel> launcher(const char* name, Kernel kernel) {
 
 template <class... Parameters, size_t... kAt>
 std::function<void()> unpack(void (*kernel)(Parameters...), void** arguments, std::index_sequence<kAt...>) {
-  return [kernel, copies = std::make_tuple(*static_cast<Parameters*>(arguments[kAt])...)] { std::apply(kernel, copies); };
+  return
+      [kernel, copies = std::make_tuple(*static_cast<Parameters*>(arguments[kAt])...)] { std::apply(kernel, copies); };
 }
 
 // A kernel's address, from which a launch with packed arguments can recover their types.

@@ -26,15 +26,15 @@ T from_lane(T value, int source, int line) {
 
 }  // namespace emulator
 
-#define EMULATOR_SHUFFLE(name, source)                                               \
-  template <class T>                                                                 \
-  T name(T value, int by, int width = warpSize, EMULATOR_LINE) {                     \
-    const int self = __lane_id(), first = self & ~(width - 1);                       \
-    return emulator::from_lane(value, source, line);                                 \
-  }                                                                                  \
-  template <class T>                                                                 \
-  T name##_sync(uint64_t, T value, int by, int width = warpSize, EMULATOR_LINE) {    \
-    return name(value, by, width, line);                                             \
+#define EMULATOR_SHUFFLE(name, source)                                            \
+  template <class T>                                                              \
+  T name(T value, int by, int width = warpSize, EMULATOR_LINE) {                  \
+    const int self = __lane_id(), first = self & ~(width - 1);                    \
+    return emulator::from_lane(value, source, line);                              \
+  }                                                                               \
+  template <class T>                                                              \
+  T name##_sync(uint64_t, T value, int by, int width = warpSize, EMULATOR_LINE) { \
+    return name(value, by, width, line);                                          \
   }
 EMULATOR_SHUFFLE(__shfl, first + (by & (width - 1)))
 EMULATOR_SHUFFLE(__shfl_up, self - by < first ? self : self - by)
