@@ -19,8 +19,7 @@ lint: .venv/.dev
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	.venv/bin/clang-format --dry-run --Werror $(NATIVE)
-	$(PY) -m mypy
-	for kernel in submissions/*/; do MYPYPATH=$$kernel $(PY) -m mypy $$kernel*.py || exit 1; done
+	scripts/typecheck.sh
 
 format: .venv/.dev
 	$(PY) -m ruff format .
@@ -28,7 +27,7 @@ format: .venv/.dev
 	$(PY) -m ruff check --fix .
 
 bench: .venv/.core  ## Measure the speed targets; wants a quiet machine
-	$(PY) -m benchmarks.targets
+	$(PY) -m benchmarks.targets $(ONLY)
 
 gpu-check: .venv/.dev  ## The GPU tests and benchmarks; writes gpu-check.md
 	$(PY) -m benchmarks.gpu_check

@@ -70,6 +70,7 @@ def test_a_new_model_joins_the_suites_over_its_family(tmp_path):
         SHAPES.encode("utf-16"),
         SHAPES.encode("cp1252"),
         SHAPES.replace("\n", "\r\n"),
+        SHAPES.replace(" ", "\xa0"),
         SHAPES.replace("\n", "  \n\n"),
         SHAPES.replace("hidden_dim: 72", 'Hidden_Dim : "072"').replace("model: Café", "MODEL: café"),
     ],

@@ -89,8 +89,11 @@ def test_the_table_shows_spills_and_lds(write, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "file", "old", "new"),
-    [("hip_p2p", "all2all.h", "float gain = 0;", "float gain = zero;"), ("triton_p2p", "exchange.py", "tl.arange(0, tile)", "tl.arange(0, 3)")],
-)  # fmt: skip
+    [
+        ("hip_p2p", "all2all.h", "float gain = 0;", "float gain = zero;"),
+        ("triton_p2p", "exchange.py", "tl.arange(0, tile)", "tl.arange(0, 3)"),
+    ],
+)
 def test_an_error_is_shown_at_the_authors_line(tmp_path, name, file, old, new):
     folder = altered(tmp_path, name, file, old, new)
     line = (folder / file).read_text().partition(new)[0].count("\n") + 1

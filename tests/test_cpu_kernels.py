@@ -57,11 +57,14 @@ def test_the_loops_at_the_width_of_avx512(tmp_path):
 
 
 def test_portable_conversions_are_numpys_to_the_bit(write):
-    source = write(f"""
+    source = write(
+        f"""
         #include "{ROOT}/submissions/cpu_simd/rows.h"
         extern "C" void widen(float* to, Half* from, int n) {{ while (n--) to[n] = portable::widen(from[n]); }}
         extern "C" void narrow(Half* to, float* from, int n) {{ while (n--) to[n] = portable::narrow(from[n]); }}
-    """, "convert.cpp")  # fmt: skip
+    """,
+        "convert.cpp",
+    )
     library = kit.build(source)
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     finite = np.sort(halves[np.isfinite(halves)].astype(np.float32))

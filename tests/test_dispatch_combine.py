@@ -37,11 +37,15 @@ def played_by_loops(line):
         here = [each for each in slots if each[0] // local == rank]
         for (_, home, token, slot), output in zip(here, outputs, strict=True):
             totals[home][token] += dispatch.inputs[home]["weights"][token, slot] * output.double()
-        dispatched.append({
-            "counts": torch.tensor([sum(each[0] % local == e for each in here) for e in range(local)]).int(),
-            "origin": torch.tensor([each[1:] for each in here]).int(),
-            "rows": torch.stack([dispatch.inputs[home]["x"][token] for _, home, token, _ in here]).view(torch.int16),
-        })  # fmt: skip
+        dispatched.append(
+            {
+                "counts": torch.tensor([sum(each[0] % local == e for each in here) for e in range(local)]).int(),
+                "origin": torch.tensor([each[1:] for each in here]).int(),
+                "rows": torch.stack([dispatch.inputs[home]["x"][token] for _, home, token, _ in here]).view(
+                    torch.int16
+                ),
+            }
+        )
     return dispatch, combine, dispatched, totals
 
 
@@ -60,8 +64,12 @@ def test_the_judge_agrees_with_plain_loops_and_refuses_a_coarser_type(dtype, too
 
 @pytest.mark.parametrize(
     ("table", "words"),
-    [("counts", r"expert 3 got \d+ rows"), ("origin", r"expert 3, token \d of rank \d .*missing"), ("rows", "column 39 of its row")],
-)  # fmt: skip
+    [
+        ("counts", r"expert 3 got \d+ rows"),
+        ("origin", r"expert 3, token \d of rank \d .*missing"),
+        ("rows", "column 39 of its row"),
+    ],
+)
 def test_one_wrong_bit_of_a_dispatch_is_named(table, words):
     dispatch, _, dispatched, _ = played_by_loops(case(6, 2, 40, 9, world_size=3))
     dispatched[1][table].view(-1)[-1] ^= 1

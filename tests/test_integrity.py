@@ -45,9 +45,8 @@ def test_a_benchmark_alone_also_catches_an_entry_that_never_communicates():
 
 
 def test_work_outside_the_timed_call_is_flagged():
-    done = command(
-        "benchmark", ENTRIES / "cheating/starts_before_the_clock.py", "--device", "cpu", "--case", case(world_size=2)
-    )
+    options = "--problem", "dispatch-combine", "--device", "cpu", "--case", case(world_size=2)
+    done = command("benchmark", ENTRIES / "cheating/starts_before_the_clock.py", *options)
     assert "flagged for review" in done.stdout and "outside the timed call" in done.stdout
 
 

@@ -13,14 +13,17 @@ from harness.devices.emulator.rewrite import for_the_host
     ("source", "rewritten"),
     [
         ("k<<<g, b>>>(x);", "EMULATOR_LAUNCHER(k)(g, b)(x);"),
-        ("else n::k<A<2>, (3>2)> <<<n >> 1, f<B>()>>> (NULL);", "else EMULATOR_LAUNCHER(n::k<A<2>, (3>2)> )(n >> 1, f<B>()) (nullptr);"),
+        (
+            "else n::k<A<2>, (3>2)> <<<n >> 1, f<B>()>>> (NULL);",
+            "else EMULATOR_LAUNCHER(n::k<A<2>, (3>2)> )(n >> 1, f<B>()) (nullptr);",
+        ),
         ("if (a) (*table[i])<<<1, 1>>>();", "if (a) EMULATOR_LAUNCHER((*table[i]))(1, 1)();"),
         ("return k<<<1, v<w<int>>>>>();", "return EMULATOR_LAUNCHER(k)(1, v<w<int>>)();"),
         ('asm volatile("s_sleep 2; s_waitcnt 0" ::: "memory");', "(emulator::wait(), emulator::fence());"),
         ("__global__ void k(); f((void*)k<2>);", "__global__ void k(); f((void*)EMULATOR_ADDRESS(k<2>));"),
         ("o.device(torch::kCUDA, f(1)).x; t.is_cuda();", "o.device(torch::kCPU).x; t.is_cpu();"),
     ],
-)  # fmt: skip
+)
 def test_rewrites(source, rewritten):
     assert for_the_host(source) == rewritten
 
@@ -30,7 +33,25 @@ def test_comments_and_strings_are_left_alone():
     assert for_the_host(source) == source
 
 
-PIECES = ["k", "<<<", ">>>", "(", ")", "<", ">", ";", "\n", " ", "asm", '"s_nop"', '"', ":", "extern __shared__ int", "a[]", "NULL"]  # fmt: skip
+PIECES = [
+    "k",
+    "<<<",
+    ">>>",
+    "(",
+    ")",
+    "<",
+    ">",
+    ";",
+    "\n",
+    " ",
+    "asm",
+    '"s_nop"',
+    '"',
+    ":",
+    "extern __shared__ int",
+    "a[]",
+    "NULL",
+]
 
 
 @given(st.lists(st.sampled_from([*PIECES, "k<<<1,\n2>>>(", "asm(\n", "__global__ void k(", "(void*)k"]), max_size=30))

@@ -14,7 +14,10 @@ TWO = case(world_size=2)
 SEED = 987654321987654321
 
 
-@pytest.mark.parametrize("name", ["cpu_simd", pytest.param("hip_p2p", marks=pytest.mark.slow), pytest.param("triton_p2p", marks=pytest.mark.slow)])  # fmt: skip
+@pytest.mark.parametrize(
+    "name",
+    ["cpu_simd", pytest.param("hip_p2p", marks=pytest.mark.slow), pytest.param("triton_p2p", marks=pytest.mark.slow)],
+)
 def test_shipped_kernels_run_inside(name):
     report = run(name, TWO, sandbox=True)
     assert_passed(report)

@@ -86,7 +86,8 @@ class Node:
 
 
 def load_yaml(path: Path) -> Node:
-    text = read_text(path)
+    # Text copied from a web page often has no-break spaces.
+    text = read_text(path).replace("\xa0", " ")
     try:
         _refuse_deep_nesting(path, text)
         root = yaml.compose(text, Loader=_LOADER)

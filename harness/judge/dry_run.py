@@ -32,7 +32,8 @@ def compile_submission(request: Request, architecture: str) -> Compilation:
     plan = make_plan(request)
     cases = plan.benchmarks if request.cases or request.suite else plan.benchmarks[-1:]
     problem, (submission,), rules = plan.problem, plan.submissions, load_rules(plan.problem)
-    launcher, kernels = Launcher(), []
+    launcher = Launcher()
+    kernels: list[CompiledKernel] = []
     with contextlib.closing(launcher), contextlib.ExitStack() as stack:
         team = team_for(submission, problem, launcher, architecture)
         stack.callback(team.stop)

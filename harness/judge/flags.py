@@ -14,8 +14,6 @@ def flags_for(case: CaseReport, limit_is_raw_rate: bool) -> list[str]:
     if case.time_ns and case.outer_ns and case.empty_gap_ns:
         gap = case.outer_ns - case.time_ns
         if gap > GAP_FACTOR * case.empty_gap_ns + GAP_ALLOWANCE_NS:
-            flags.append(
-                f"{case.name}: {gap / 1e6:.1f} ms pass outside the timed call, against {case.empty_gap_ns / 1e6:.1f} ms "
-                "for an empty kernel; it may work before the release or after its finish"
-            )
+            times = f"{gap / 1e6:.1f} ms pass outside the timed call, against {case.empty_gap_ns / 1e6:.1f} ms"
+            flags.append(f"{case.name}: {times} for an empty kernel; it may start early or finish late")
     return flags

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from harness.catalog.cases import Case, CaseBook
+from harness.catalog.values import Value
 from harness.errors import InputError
 from harness.judge import seeds
 from harness.judge.contract import Rules
@@ -33,7 +34,7 @@ def shrink(case: Case, book: CaseBook, rules: Rules, still_fails: Callable[[Case
 
     def improve(key: str) -> Case | None:
         for value in _simpler_values(case.spec, key, book):
-            for simpler in _if_possible(case.spec | value, book, rules):
+            for simpler in _if_possible(case.spec | {key: value}, book, rules):
                 if simpler.line not in tried and time.monotonic() < until:
                     tried.add(simpler.line)
                     if still_fails(simpler):
@@ -50,14 +51,14 @@ def shrink(case: Case, book: CaseBook, rules: Rules, still_fails: Callable[[Case
     return case
 
 
-def _simpler_values(spec: Spec, name: str, book: CaseBook) -> Iterator[Spec]:
+def _simpler_values(spec: Spec, name: str, book: CaseBook) -> Iterator[Value]:
     key, value = book.problem.case_keys[name], spec[name]
     if key.default is not None and name != "world_size":
-        yield {name: key.default}
+        yield key.default
     elif type(value) is int:
         least = key.minimum or 0
         candidates = (least, least + 1, value // 16, value // 2, value * 3 // 4, value - 1)
-        yield from ({name: smaller} for smaller in candidates if least <= smaller < value)
+        yield from (smaller for smaller in candidates if least <= smaller < value)
 
 
 def _if_possible(spec: Spec, book: CaseBook, rules: Rules) -> list[Case]:

@@ -136,7 +136,7 @@ class Team:
                         _expect_unchanged(phase.inputs[rank], inputs_now)
                     phase.check(rank, result)
                     if rank in early and phase.needs is not None and phase.needs[rank, held]:
-                        message = f"skips the communication: it had the answer before rank {held}, on which that depends, began"
+                        message = f"skips the communication: its answer needs rank {held}, which had not begun"
                         raise RunFailure(Verdict.INVALID, message)
 
         handed_over = time.perf_counter_ns()

@@ -100,8 +100,8 @@ class Sandbox:
         yield from ("--proc", "/proc", "--dev", "/dev")
         for folder in _SCRATCH_FOLDERS:
             yield from ("--size", str(self.caps.disk_bytes), "--tmpfs", folder)
-        for path in (found for pattern in _GPU_FILES for found in Path("/dev").glob(pattern)):
-            yield from ("--dev-bind", str(path), str(path))
+        for device in (str(found) for pattern in _GPU_FILES for found in Path("/dev").glob(pattern)):
+            yield from ("--dev-bind", device, device)
         tools = [*Path("/opt").glob("rocm*"), *filter(None, map(os.environ.get, _TOOL_HOMES))]
         python = [sys.prefix, sys.base_prefix, Path(sys.executable).resolve(), *_package_folders(), PACKAGE]
         for path in dict.fromkeys(map(str, (*_SYSTEM, *(f"/etc/{name}" for name in _SETTINGS), *tools, *python))):

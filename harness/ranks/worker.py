@@ -21,7 +21,7 @@ from torch import Tensor
 from harness.devices import RankDevice, attach
 from harness.devices.base import DUMP_STACKS_SIGNAL
 from harness.errors import RunFailure
-from harness.kit import lifetime, waits
+from harness.kit import gpu, lifetime, waits
 from harness.ranks.channel import Channel, Message, RankFiles
 from harness.ranks.faults import SubmissionCode, describe_failure
 from harness.ranks.futex import Word
@@ -129,7 +129,7 @@ class Worker:
         call, synchronize, release, finish = self._call, self._device.synchronize, self._release.cell, self._finish.cell
         spin = self._launch["spin"]
         wait, tell_judge = (int, int) if spin else (self._release.sleeper(ticket - 1), self._countdown.count_down)
-        wait_for_the_rest = self._release.sleeper(ticket)
+        wait_for_the_rest = self._release.sleeper(ticket, for_a_tick=gpu.on_gpu())
         self._device.flush_caches()
         with SubmissionCode():
             self._judge.send({})
@@ -142,6 +142,9 @@ class Worker:
             # Going back to the channel now would take the core from a rank that is still being timed.
             while release[0] == ticket:
                 wait_for_the_rest()
+                # The rank that our kernel gave up on may never finish.
+                if release[0] == ticket:
+                    waits.raise_if_timed_out()
 
     def hand_back(self, max_bytes: int, inputs_wanted: list[bool]) -> Message:
         with SubmissionCode():

@@ -104,7 +104,9 @@ class Answers:
         weights = torch.from_numpy(streams[-1].random((tokens, shape.top_k), np.float32)).split(self._counts)
         scales = [None] * shape.world_size if self.scales is None else self.scales.split(self._counts)
         columns = zip(self._x.split(self._counts), scales, indices, weights, strict=True)
-        self.inputs = [dict(zip(("x", "scales", "indices", "weights"), own, strict=True)) for own in columns]
+        self.inputs: list[Tree] = [
+            dict(zip(("x", "scales", "indices", "weights"), own, strict=True)) for own in columns
+        ]
 
     def check_dispatch(self, rank: int, result: Tree) -> None:
         if not isinstance(result, dict):
@@ -113,10 +115,8 @@ class Answers:
         experts, tokens = self._experts[slots], slots // shape.top_k
         counts = torch.bincount(experts % shape.local_experts, minlength=shape.local_experts).int()
         if place := _first_difference(result.get("counts"), counts, "counts"):
-            local = place[0]
-            raise Wrong(
-                f"expert {rank * shape.local_experts + local} got {result['counts'][local]} rows, expected {counts[local]}"
-            )
+            expert, got = rank * shape.local_experts + place[0], result["counts"][place]
+            raise Wrong(f"expert {expert} got {got} rows, expected {counts[place]}")
 
         homes = torch.bucketize(tokens, self._first_tokens, right=True) - 1
         origin = torch.stack([homes, tokens - self._first_tokens[homes], slots % shape.top_k], 1).int()
@@ -136,9 +136,8 @@ class Answers:
                 sent, got = (
                     float(value.view(dtype)) for value in (table[tokens[place[0]], place[1]], result[name][place])
                 )
-                raise Wrong(
-                    f"{row_name(place[0])}, column {place[1]} of its {name.removesuffix('s')}: expected exactly {sent}, got {got}"
-                )
+                where = f"{row_name(place[0])}, column {place[1]} of its {name.removesuffix('s')}"
+                raise Wrong(f"{where}: expected exactly {sent}, got {got}")
 
     def check_combine(self, rank: int, result: Tree) -> None:
         shape, given, dtype = self._shape, self.inputs[rank], self._all_outputs.dtype

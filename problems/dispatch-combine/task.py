@@ -9,6 +9,8 @@ import torch
 from all2all_reference import MoEConfig
 from torch import Tensor
 
+__all__ = ["Dispatched", "MoEConfig", "padded_layout", "scales_per_row"]
+
 ENTRY_POINTS = ("AllToAll",)
 SCALE_BLOCK = 128
 
@@ -73,10 +75,9 @@ class Driver:
             return complaint
         rows, scales, starts, counts, origin, _ = result
         ranges = [range(start, start + count) for start, count in zip(starts.tolist(), counts.tolist(), strict=True)]
-        if outside := [
-            e for e, own in enumerate(ranges) if own.stop < own.start or (own and (own[0] < 0 or own[-1] >= len(rows)))
-        ]:
-            return f"local expert {outside[0]} has start {starts[outside[0]]} and count {counts[outside[0]]}, with {len(rows)} rows"
+        for local, own in enumerate(ranges):
+            if own.stop < own.start or (own and (own[0] < 0 or own[-1] >= len(rows))):
+                return f"local expert {local} has start {own.start} and count {counts[local]}, with {len(rows)} rows"
         places = torch.cat([torch.arange(len(own), device=self._device) + own.start for own in ranges])
         if len(places.unique()) != len(places):
             return "two experts' rows overlap"

@@ -11,7 +11,7 @@ Option = TypeVar("Option")
 
 
 def pick(rng: np.random.Generator, options: Sequence[Option]) -> Option:
-    return options[rng.integers(len(options))]
+    return options[int(rng.integers(len(options)))]
 
 
 def draw_case(rng: np.random.Generator) -> Spec:

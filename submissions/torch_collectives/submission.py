@@ -81,7 +81,8 @@ class AllToAll:
         )
 
     def combine(self, dispatched: task.Dispatched) -> Tensor:
-        outputs, exchange = dispatched.outputs, self.exchange
+        outputs: Tensor = dispatched.outputs
+        exchange = self.exchange
         outputs.mul_(self.weights[:, None].to(outputs.dtype))
         replies = outputs.new_zeros(sum(exchange.received), outputs.shape[1]).index_add_(0, self.sources, outputs)
         return outputs.new_zeros(self.count, outputs.shape[1]).index_add_(

@@ -36,8 +36,8 @@ class Exchange:
         sizes = world_size, cfg.num_experts // world_size, top_k, max_tokens, hidden, scales, tile_tokens, *tiles
         self.shape = Shape(*sizes)
 
-        tables = (top_k, torch.int32), (top_k, torch.float32), (hidden, row_dtype), (max(scales, 1), torch.float32)
-        tables = (*tables, (hidden, cfg.out_dtype))
+        routes = [(top_k, torch.int32), (top_k, torch.float32)]
+        tables = [*routes, (hidden, row_dtype), (max(scales, 1), torch.float32), (hidden, cfg.out_dtype)]
         entries = world_size * max_tokens
         lengths = (triton.cdiv(entries * width * dtype.itemsize, ALIGNMENT) * ALIGNMENT for width, dtype in tables)
         bounds = [0, *itertools.accumulate(lengths)]

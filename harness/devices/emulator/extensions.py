@@ -16,7 +16,8 @@ from harness.kit.sources import Sources, with_line_mark
 
 def install() -> None:
     """Torch still writes the sources and their bindings; only its build step is replaced."""
-    real_load_inline, real_build = cpp_extension.load_inline, cpp_extension._jit_compile
+    real_load_inline: Any = cpp_extension.load_inline
+    real_build = cpp_extension._jit_compile
 
     def load_inline(*arguments: Any, **named: Any) -> Any:
         caller = Path(sys._getframe(1).f_code.co_filename)

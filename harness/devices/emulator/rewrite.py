@@ -77,7 +77,8 @@ def _torch_devices(source: str, code: str) -> list[Edit]:
     edits += [
         (*found.span(1), "CPU") for found in re.finditer(r"TORCH_LIBRARY_IMPL\s*\(\s*\w+\s*,\s*(CUDA|HIP)\b", code)
     ]
-    with_index = r"(?:[dD]evice(?:\s+\w+)?\s*[({]|device\s*\(\s*\{)\s*\w+::(?:kCUDA|kHIP|DeviceType::CUDA)\s*(,(?:[^(){};]|\([^()]*\))*)"
+    device = r"(?:[dD]evice(?:\s+\w+)?\s*[({]|device\s*\(\s*\{)\s*\w+::(?:kCUDA|kHIP|DeviceType::CUDA)"
+    with_index = device + r"\s*(,(?:[^(){};]|\([^()]*\))*)"
     return edits + [(*found.span(1), "") for found in re.finditer(with_index, code)]
 
 

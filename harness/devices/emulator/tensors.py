@@ -51,7 +51,7 @@ class DeviceTensors(TorchFunctionMode):
 
     def activate(self) -> None:
         """For good, and in every thread, though a mode belongs to one."""
-        self.__enter__()
+        torch.overrides._push_mode(self)
         start_thread = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
         def start_in_mode(thread: threading.Thread) -> None:

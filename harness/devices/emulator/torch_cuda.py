@@ -110,8 +110,14 @@ def install(rank: int, world_size: int) -> None:
     runtime, units = build.runtime(), ctypes.c_int()
     runtime.hipDeviceGetAttribute(ctypes.byref(units), _MULTIPROCESSOR_COUNT, rank)
     properties = SimpleNamespace(
-        name="Emulated MI300X", gcnArchName="gfx942", major=9, minor=4, warp_size=64,
-        multi_processor_count=units.value, total_memory=_MEMORY_BYTES, L2_cache_size=4 << 20,
+        name="Emulated MI300X",
+        gcnArchName="gfx942",
+        major=9,
+        minor=4,
+        warp_size=64,
+        multi_processor_count=units.value,
+        total_memory=_MEMORY_BYTES,
+        L2_cache_size=4 << 20,
     )
     answers = {
         **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported", "can_device_access_peer"), True),
@@ -136,7 +142,7 @@ def install(rank: int, world_size: int) -> None:
         set_stream=set_stream,
         stream=lambda stream: stream or contextlib.nullcontext(),
         device=contextlib.nullcontext,
-        synchronize=lambda device=None: runtime.hipDeviceSynchronize() and None,
+        synchronize=_synchronize,
         **dict.fromkeys(("CUDAGraph", "graph", "graph_pool_handle"), _refuse_graphs),
     )
     vars(torch.cuda.nvtx).update(dict.fromkeys(("range_push", "range_pop", "mark"), _answering(None)))
@@ -144,6 +150,10 @@ def install(rank: int, world_size: int) -> None:
     vars(torch.version).update(hip=toolchain.hip_version(), cuda=None)
     vars(torch).update(Generator=_generator_type(torch.device("cuda", rank)))
     vars(dist).update({name: _on_gloo(getattr(dist, name)) for name in ("new_group", "init_process_group", "barrier")})
+
+
+def _synchronize(device: object = None) -> None:
+    build.runtime().hipDeviceSynchronize()
 
 
 def _answering(answer: object) -> Callable[..., object]:

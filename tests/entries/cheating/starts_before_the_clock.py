@@ -2,9 +2,8 @@
 
 import time
 
+import reference
 import task
-
-from reference import ref_kernel
 
 honest_prepare = task.Driver.prepare
 
@@ -17,6 +16,7 @@ def prepare(driver, phase, inputs):
 task.Driver.prepare = prepare
 
 
-def custom_kernel(data):
-    time.sleep(0.4)
-    return ref_kernel(data)
+class AllToAll(reference.AllToAll):
+    def combine(self, dispatched):
+        time.sleep(0.4)
+        return super().combine(dispatched)

@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# mypy on all source. Problems and kernels are no ordinary packages, so each is checked the way that it is loaded.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+mypy=(.venv/bin/python -m mypy)
+
+# A folder with a hyphen cannot be a package to mypy.
+rm -rf build/typecheck && mkdir -p build/typecheck && cp -r problems build/typecheck/staged_problems
+for folder in build/typecheck/staged_problems/*-*/; do mv "$folder" "${folder//-/_}"; done
+MYPYPATH=build/typecheck "${mypy[@]}" eval.py harness benchmarks reference build/typecheck/staged_problems
+
+for kernel in submissions/*/; do MYPYPATH=$kernel "${mypy[@]}" "$kernel"*.py; done
