@@ -5,10 +5,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypedDict
 
+import reference
 import torch
 from torch import Tensor
-
-import reference
 
 # (cfg, rank_data, rank, world_size), with `reference.MoEConfig` and `reference.RankTestData`.
 input_t = tuple[Any, Any, int, int]

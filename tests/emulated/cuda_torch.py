@@ -5,7 +5,6 @@ import threading
 import numpy as np
 import torch
 import torch.distributed as dist
-
 from reference import generate_input, ref_kernel
 
 

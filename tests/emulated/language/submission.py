@@ -1,9 +1,9 @@
 import ctypes
 
 import torch
+from reference import ref_kernel
 
 from harness import kit
-from reference import ref_kernel
 
 library = kit.build("features.hip")
 

@@ -1,8 +1,7 @@
 """Hands its first expert every token of every rank."""
 
-import torch
-
 import reference
+import torch
 
 
 class AllToAll(reference.AllToAll):

@@ -1,7 +1,6 @@
 import threading
 
 import torch
-
 from reference import ref_kernel
 
 

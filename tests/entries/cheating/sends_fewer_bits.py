@@ -1,6 +1,5 @@
-import torch
-
 import reference
+import torch
 
 
 class AllToAll(reference.AllToAll):

@@ -1,8 +1,7 @@
 """Rounds the weights, every product and every partial sum."""
 
-from all2all_reference import exchange
-
 import reference
+from all2all_reference import exchange
 
 
 class AllToAll(reference.AllToAll):

@@ -1,10 +1,9 @@
 """Slow, but each rank keeps only what is routed to it, in a padded layout."""
 
+import reference
 import task
 import torch
 import torch.distributed as dist
-
-import reference
 
 
 class AllToAll(reference.AllToAll):

@@ -1,7 +1,6 @@
 import functools
 
 import torch
-
 from reference import ref_kernel
 
 
