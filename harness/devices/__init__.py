@@ -1,5 +1,6 @@
 """What differs between rocm, cuda and cpu. The judge is the same on all of them."""
 
+import os
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -27,10 +28,12 @@ def find_machine(device: str) -> Machine:
 
 def attach(device: str, rank: int, world_size: int, fail: Callable[[RunFailure], NoReturn]) -> RankDevice:
     """A rank's view. `device` may also be a GPU architecture to compile for. `fail` reports from any thread."""
-    if device == "cpu":
-        return CpuRank(world_size)
     if device in ("cuda", "rocm"):
         return GpuRank(rank, world_size)
+    # A submission that asks whether there is a GPU must not find one that it was not given.
+    os.environ.update(CUDA_VISIBLE_DEVICES="-1", HIP_VISIBLE_DEVICES="-1")
+    if device == "cpu":
+        return CpuRank(world_size)
     if device == EMULATED:
         from harness.devices.emulator.rank import EmulatedRank
 

@@ -6,7 +6,7 @@ import shutil
 import site
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,13 +81,9 @@ class Sandbox:
             "TORCH_EXTENSIONS_DIR": f"{_BUILDS}/extensions",
         }
 
-    def check_disk(self, inside: int) -> None:
-        """`inside` is a process in the sandbox."""
-        used = _folder_bytes(self.builds)
-        for folder in _SCRATCH_FOLDERS:
-            with contextlib.suppress(OSError):
-                space = os.statvfs(f"/proc/{inside}/root{folder}")
-                used += (space.f_blocks - space.f_bfree) * space.f_frsize
+    def check_disk(self, inside: Sequence[int]) -> None:
+        """The sandbox's own file systems are reached through any process in it."""
+        used = _folder_bytes(self.builds) + sum(_mounted_bytes(folder, inside) for folder in _SCRATCH_FOLDERS)
         if used >= self.caps.disk_bytes:
             raise exceeded("disk", in_units(self.caps.disk_bytes))
 
@@ -124,6 +120,14 @@ def _package_folders() -> list[str]:
     """Not all of sys.path, which also has the current folder and editable checkouts."""
     folders = [*site.getsitepackages(), *(entry for entry in sys.path if entry.endswith("-packages"))]
     return list(dict.fromkeys(folders))
+
+
+def _mounted_bytes(folder: str, inside: Sequence[int]) -> int:
+    for pid in inside:
+        with contextlib.suppress(OSError):
+            space = os.statvfs(f"/proc/{pid}/root{folder}")
+            return (space.f_blocks - space.f_bfree) * space.f_frsize
+    return 0
 
 
 def _folder_bytes(folder: Path) -> int:

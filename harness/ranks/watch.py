@@ -35,8 +35,8 @@ class Watch:
         self._check_output()
         caps.check_processes(tree, self._launcher.caps)
         caps.check_memory(tree, self._memory_cap)
-        if sandbox and self._ours:
-            sandbox.check_disk(self._ours[0])
+        if sandbox:
+            sandbox.check_disk(self._ours)
         self._inspected = time.monotonic()
         return any(process.is_compiler for process in tree)
 
