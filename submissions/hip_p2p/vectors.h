@@ -23,20 +23,26 @@ struct Row {
       : start((uint8_t*)tensor + index * bytes), bytes(bytes) {}
 
   __device__ Vector load(int at) const {
-    if (kWhole) return *(const Vector*)(start + at);
     Vector vector = {};
+    if constexpr (kWhole) {
+      vector = *(const Vector*)(start + at);
+    } else {
 #pragma unroll
-    for (int byte = 0; byte < kVectorBytes; ++byte) {
-      if (at + byte < bytes) vector.words[byte / 4] |= uint32_t(start[at + byte]) << byte % 4 * 8;
+      for (int byte = 0; byte < kVectorBytes; ++byte) {
+        if (at + byte < bytes) vector.words[byte / 4] |= uint32_t(start[at + byte]) << byte % 4 * 8;
+      }
     }
     return vector;
   }
 
   __device__ void store(int at, Vector vector) const {
-    if (kWhole) return void(*(Vector*)(start + at) = vector);
+    if constexpr (kWhole) {
+      *(Vector*)(start + at) = vector;
+    } else {
 #pragma unroll
-    for (int byte = 0; byte < kVectorBytes; ++byte) {
-      if (at + byte < bytes) start[at + byte] = vector.words[byte / 4] >> byte % 4 * 8;
+      for (int byte = 0; byte < kVectorBytes; ++byte) {
+        if (at + byte < bytes) start[at + byte] = vector.words[byte / 4] >> byte % 4 * 8;
+      }
     }
   }
 };

@@ -263,7 +263,7 @@ extern "C" const char* emulator_last_wait(const void** place) {
 // The compiler calls this at every branch of the author's code.
 extern "C" void __sanitizer_cov_trace_pc() {
   using namespace emulator;
-  last_place = __builtin_return_address(0);
+  last_place = (char*)__builtin_return_address(0) - 1;
   if (--branches_left < 0) {
     branches_left = kBranchesPerTurn;
     if (current) block->suspend(State::kPreempted);

@@ -18,7 +18,7 @@
 #undef __align__
 // A block has its thread to itself.
 #define __shared__ thread_local
-#define __forceinline__ inline
+#define __forceinline__ inline __attribute__((always_inline))
 #define __noinline__
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __launch_bounds__(...)
