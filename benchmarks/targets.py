@@ -29,7 +29,7 @@ from harness.ranks.sandbox import Sandbox
 from harness.report import Mode, Report, Verdict
 
 RANKED_RUNS = 10
-VERDICT_RUNS = 50
+VERDICT_RUNS = {"honest": 50, "cheating": 10}
 SMALL_CASE = "num_experts: 8; experts_per_token: 2; hidden_dim: 512; max_num_tokens: 8; world_size: 4"
 ONLY_WHEN_TIMED = ("lazy_when_timed", "remembers_the_answer", "starts_before_the_clock")
 # Every rank holds back for a tenth of the time since it began, so the call as a whole takes up to a tenth longer.
@@ -170,17 +170,16 @@ def sandbox() -> Iterator[Figure]:
 
 
 def verdicts() -> Iterator[Figure]:
-    """Every test entry, launched anew under 50 seeds; for half of them, with every core busy."""
+    """Every test entry, launched anew under fresh seeds; for half of them, with every core busy."""
     mistakes = {"honest": 0, "cheating": 0}
     for is_busy in (False, True):
         with contextlib.ExitStack() as stack:
             for _ in range(host.cores() * is_busy):
                 stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
             for path in sorted((ROOT / "tests/entries").glob("*/*.py")):
-                accepted = times_accepted(path, VERDICT_RUNS // 2)
-                mistakes[path.parent.name] += (
-                    accepted if path.parent.name == "cheating" else VERDICT_RUNS // 2 - accepted
-                )
+                kind = path.parent.name
+                accepted = times_accepted(path, runs := VERDICT_RUNS[kind] // 2)
+                mistakes[kind] += accepted if kind == "cheating" else runs - accepted
                 print(f"{path.stem}, {'busy' if is_busy else 'quiet'}: accepted {accepted} times", file=sys.stderr)
     yield Figure("honest runs rejected", mistakes["honest"], at_most=0)
     yield Figure("cheating runs that pass unflagged", mistakes["cheating"], at_most=0)

@@ -20,14 +20,14 @@ def test_awkward_shapes_and_bursts(name, problem, dtype):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", KERNELS)
 def test_the_whole_tests_suite(name):
-    assert_passed(run(name, suite="tests"))
+    assert_passed(run(name, suite="tests", timeout=600))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", KERNELS)
 @pytest.mark.parametrize("problem", ["all2all", "dispatch-combine"])
 def test_the_edge_suite(name, problem):
-    assert_passed(run(name, suite="edge", problem=problem))
+    assert_passed(run(name, suite="edge", problem=problem, timeout=600))
 
 
 @pytest.mark.parametrize("language", ["hip", "triton"])

@@ -36,7 +36,8 @@ class Shape(NamedTuple):
     scales: int
     tile_tokens: int
     tile_slots: int
-    tile_columns: int
+    tile_columns: int  # of a reply
+    tile_row: int  # of a row, whose elements may be smaller
     tile_scales: int
 
 
@@ -104,7 +105,7 @@ def send(
             tl.store(on_rank(peers, heap[0], rank) + offsets, experts, exists)
             tl.store(on_rank(peers, heap[1], rank) + offsets, weights, exists)
         if first < count:
-            write_to_owners(peers, heap[2], given[0], tokens, experts, shape, shape.hidden, shape.tile_columns)
+            write_to_owners(peers, heap[2], given[0], tokens, experts, shape, shape.hidden, shape.tile_row)
             if shape.scales:
                 write_to_owners(peers, heap[3], given[1], tokens, experts, shape, shape.scales, shape.tile_scales)
     signal_all(peers, signal(ROWS_SENT), epoch)

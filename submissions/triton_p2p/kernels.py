@@ -87,7 +87,7 @@ def dispatch_kernel(
                 for slot in range(shape.top_k):
                     place = column(places, slot, shape)
                     if tl.max(place) >= 0:
-                        copy_rows(rows, place, heap[2], entries, shape.hidden, shape.tile_columns)
+                        copy_rows(rows, place, heap[2], entries, shape.hidden, shape.tile_row)
                         if shape.scales:
                             copy_rows(scales, place, heap[3], entries, shape.scales, shape.tile_scales)
 

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from harness import kit
 
-WARPS = 8
+# A tile gives each lane 16 bytes of a row.
+LANES, TILE_BYTES = 256, 4096
 ALIGNMENT = 128
 
 
@@ -29,10 +30,11 @@ class Exchange:
         self.grid = (
             min(triton.cdiv(max_tokens, tile_tokens), 2 if interpreted else kit.Peers.resident_blocks(world_size)),
         )
-        tiles = (
-            triton.next_power_of_2(size)
-            for size in (top_k, min(hidden, 4096 if interpreted else 2048), min(max(scales, 1), 128))
-        )
+        widths = [
+            min(hidden, TILE_BYTES // (1 if interpreted else dtype.itemsize)) for dtype in (cfg.out_dtype, row_dtype)
+        ]
+        tiles = map(triton.next_power_of_2, (top_k, *widths, min(max(scales, 1), 128)))
+        self.warps = LANES // triton.runtime.driver.active.get_current_target().warp_size
         sizes = world_size, cfg.num_experts // world_size, top_k, max_tokens, hidden, scales, tile_tokens, *tiles
         self.shape = Shape(*sizes)
 
@@ -47,7 +49,7 @@ class Exchange:
         self.out = torch.empty(max_tokens, hidden, dtype=cfg.out_dtype, device="cuda")
 
     def launch(self, kernel: Any, *arguments: object) -> None:
-        kernel[self.grid](self.peers.for_triton(), self.heap, *arguments, self.shape, num_warps=WARPS)
+        kernel[self.grid](self.peers.for_triton(), self.heap, *arguments, self.shape, num_warps=self.warps)
 
 
 exchange_for = kit.per_case(Exchange)
