@@ -44,7 +44,6 @@ def test_the_loops_at_the_width_of_avx512(tmp_path):
         inline Words load_words(const Half* from) { Words v; for (int i = 16; i--;) v[i] = from[i]; return v; }
         inline void store(Half* to, Floats v) { for (int i = 16; i--;) portable::store(to + i, v[i]); }
         inline void store_words(Half* to, Words v) { for (int i = 16; i--;) to[i] = v[i]; }
-        inline void stream(Half* to, Floats v) { store(to, v); }
         using portable::stream_line;
         #include "row_loops.h"
         }

@@ -1,12 +1,16 @@
 // all2all over shared memory. Tokens pass in batches that fit the cache, through three stages:
 //   stage   the home rank puts a batch's rows and routes in its block
-//   serve   each expert rank reads the rows routed to it, applies its experts, and writes one row back for each
-//   gather  the home rank adds up what came back
+//   serve   each expert rank reads the rows routed to it, applies its experts, and adds the results to the
+//           tokens' replies in the home rank's block
+//   gather  the home rank adds its own experts' results
+// One reply for a token, not one for each rank, makes a batch a third of the size, so ranks take turns far less often.
+// The price is that the sum is rounded to fp16 at each rank, in an order that can vary.
 // One step stages batch b, serves b − 1 and gathers b − 2, so one barrier per batch is enough.
 // Each lane (see lanes.h) does this by itself, for its share of the tokens.
 #include <moe_arena/cpu.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "lanes.h"
 #include "rows.h"
@@ -22,13 +26,18 @@ struct Shape {
 constexpr size_t round_up(size_t bytes) { return (bytes + 63) / 64 * 64; }
 
 struct Route {
-  uint32_t ranks;            // bit r: the token has an expert on rank r, which is not its home
-  uint32_t first_reply;      // its replies follow one another, in the order of the ranks
+  uint32_t ranks;  // bit r: the token has an expert on rank r, which is not its home
+  uint32_t has_reply;
   float weights[kMaxRanks];  // the summed weights of its experts on each rank
 };
 
+struct Header {
+  int64_t tokens;
+  std::atomic<int> server;  // a lock on the replies: 1 + the rank that holds it
+};
+
 struct Batch {
-  int64_t* tokens;
+  Header* header;
   Route* routes;
   char* rows;
   char* replies;
@@ -41,7 +50,7 @@ class Layout {
       : capacity_((shape.max_tokens - 1) / (shape.lanes * shape.batches) + 1),
         row_bytes_(round_up(shape.hidden * sizeof(Half))),
         route_bytes_(64 + round_up(capacity_ * sizeof(Route))),
-        payload_bytes_(capacity_ * row_bytes_ * (1 + std::min(shape.top_k, shape.world_size))) {}
+        payload_bytes_(2 * capacity_ * row_bytes_) {}
 
   size_t bytes() const { return kStart + 3 * route_bytes_ + 2 * payload_bytes_; }
   Half* row(char* rows, size_t index) const { return (Half*)(rows + index * row_bytes_); }
@@ -49,7 +58,7 @@ class Layout {
   Batch batch(char* block, int64_t number) const {
     char* routes = block + kStart + number % 3 * route_bytes_;
     char* payload = block + kStart + 3 * route_bytes_ + number % 2 * payload_bytes_;
-    return {(int64_t*)routes, (Route*)(routes + 64), payload, payload + capacity_ * row_bytes_};
+    return {(Header*)routes, (Route*)(routes + 64), payload, payload + capacity_ * row_bytes_};
   }
 
  private:
@@ -88,9 +97,10 @@ struct Call {
     auto& barrier = *(arena::Barrier*)block(0);
     for (int64_t step = 0; step <= shape.batches; ++step) {
       if (step >= 2) gather(step - 2);
-      if (step >= 1) serve(step - 1);
+      int late = step >= 1 ? serve(step - 1, deadline) : arena::Barrier::kAllArrived;
+      if (late != arena::Barrier::kAllArrived) return late;
       if (step < shape.batches) stage(step);
-      const int late = barrier.arrive_and_wait(shape.rank, shape.world_size, deadline);
+      late = barrier.arrive_and_wait(shape.rank, shape.world_size, deadline);
       if (late != arena::Barrier::kAllArrived) return late;
     }
     // After the last barrier no peer touches this block until we stage again, so the next call may follow at once.
@@ -102,51 +112,54 @@ struct Call {
   void stage(int64_t number) const {
     const Batch batch = layout.batch(block(shape.rank), number);
     const int64_t first = first_token(number);
-    *batch.tokens = first_token(number + 1) - first;
-    uint32_t replies = 0;
-    for (int64_t t = 0; t < *batch.tokens; ++t) {
-      Route route{0, replies, {}};
+    batch.header->tokens = first_token(number + 1) - first;
+    for (int64_t t = 0; t < batch.header->tokens; ++t) {
+      Route route{};
       for (int64_t slot = (first + t) * shape.top_k; slot < (first + t + 1) * shape.top_k; ++slot) {
         const int owner = indices[slot] / int32_t(shape.local_experts);
         route.ranks |= 1u << owner;
         route.weights[owner] += weights[slot];
       }
       route.ranks &= ~(1u << shape.rank);
-      replies += __builtin_popcount(route.ranks);
       batch.routes[t] = route;
       std::memcpy(layout.row(batch.rows, t), x + (first + t) * shape.hidden, shape.hidden * sizeof(Half));
     }
   }
 
-  void serve(int64_t number) const {
-    const uint32_t me = 1u << shape.rank;
+  // Returns kAllArrived, or a rank that did not let go of a batch in time.
+  int serve(int64_t number, arena::Clock::time_point deadline) const {
+    const float expert = 1 + shape.rank;
     Lookahead ahead{input(number + 1), input(number + 2)};
+    // Each rank starts at another home, so that they seldom meet.
     for (int64_t turn = 1; turn < shape.world_size; ++turn) {
       const Batch batch = layout.batch(block((shape.rank + turn) % shape.world_size), number);
-      for (int64_t t = 0; t < *batch.tokens; ++t) {
-        const Route& route = batch.routes[t];
-        if (!(route.ranks & me)) continue;
-        Half* reply = layout.row(batch.replies, route.first_reply + __builtin_popcount(route.ranks & (me - 1)));
-        const float expert = 1 + shape.rank;
-        context.ops->scale(reply, layout.row(batch.rows, t), expert * route.weights[shape.rank], shape.hidden, ahead);
+      for (int held = 0; !batch.header->server.compare_exchange_strong(held, 1 + shape.rank); held = 0) {
+        if (arena::Clock::now() > deadline) return held - 1;
+        sched_yield();
       }
+      for (int64_t t = 0; t < batch.header->tokens; ++t) {
+        Route& route = batch.routes[t];
+        if (!(route.ranks >> shape.rank & 1)) continue;
+        const auto scale = context.ops->scale[std::exchange(route.has_reply, 1)];
+        scale(layout.row(batch.replies, t), layout.row(batch.rows, t), expert * route.weights[shape.rank], shape.hidden,
+              ahead);
+      }
+      batch.header->server.store(0, std::memory_order_release);
     }
+    return arena::Barrier::kAllArrived;
   }
 
   void gather(int64_t number) const {
     const Batch batch = layout.batch(block(shape.rank), number);
-    for (int64_t t = 0; t < *batch.tokens; ++t) {
+    for (int64_t t = 0; t < batch.header->tokens; ++t) {
       const Route& route = batch.routes[t];
-      const Half* rows[kMaxRanks];
-      const int count = __builtin_popcount(route.ranks);
-      for (int i = 0; i < count; ++i) rows[i] = layout.row(batch.replies, route.first_reply + i);
-      Half* target = context.out + (first_token(number) + t) * shape.hidden;
       // The experts that live here need no journey.
-      if (const float own = (1 + shape.rank) * route.weights[shape.rank]; own != 0 || count == 0) {
-        context.ops->sum(target, layout.row(batch.rows, t), own, rows, count, shape.hidden);
-      } else {
-        context.ops->sum(target, rows[0], 1, rows + 1, count - 1, shape.hidden);
-      }
+      const Half* terms[] = {layout.row(batch.rows, t), layout.row(batch.replies, t)};
+      const float factors[] = {(1 + shape.rank) * route.weights[shape.rank], 1};
+      const int skipped = factors[0] == 0;
+      Half* target = context.out + (first_token(number) + t) * shape.hidden;
+      context.ops->weighted_sum[0](target, terms + skipped, factors + skipped, 1 + route.has_reply - skipped,
+                                   shape.hidden);
     }
   }
 };

@@ -19,9 +19,9 @@ from torch import Tensor
 from harness import kit
 
 # The rows and replies of all ranks in one batch of one lane. Two batches are in flight, and should stay in cache.
-BATCH_BYTES = 1280 << 10
+BATCH_BYTES = 640 << 10
 # Below these, waking a thread on every core costs more than it saves. Dispatch gains only an even load from it.
-ALL2ALL_LANES_FROM_BYTES = 16 << 20
+ALL2ALL_LANES_FROM_BYTES = 4 << 20
 DISPATCH_LANES_FROM_BYTES = 128 << 20
 CACHE_LINE = 64
 
@@ -50,8 +50,8 @@ class DispatchContext(ctypes.Structure):
 def kernel_for(data: task.input_t) -> Callable[[task.input_t], task.output_t]:
     cfg, _, rank, world_size = data
     top_k, hidden, max_tokens = cfg.experts_per_token, cfg.hidden_dim, cfg.max_num_tokens
-    peers_per_token = (world_size - 1) * (1 - (1 - 1 / world_size) ** top_k)
-    expected_bytes = world_size * max_tokens / 2 * (1 + peers_per_token) * hidden * 2
+    # Ranks are half full on average, and a token has a row and a reply.
+    expected_bytes = world_size * max_tokens * hidden * 2
     threads, lanes = start_lanes()
     lanes = lanes if expected_bytes >= ALL2ALL_LANES_FROM_BYTES else 1
     batch_bytes = BATCH_BYTES if lanes > 1 else 3 * BATCH_BYTES
