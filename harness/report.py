@@ -3,7 +3,8 @@
 import dataclasses
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from types import UnionType
+from typing import Any, get_args, get_origin
 
 FORMAT = 1
 
@@ -28,6 +29,7 @@ class Mode(str, Enum):
     TEST = "test"
     BENCHMARK = "benchmark"
     LEADERBOARD = "leaderboard"
+    PROFILE = "profile"
 
 
 @dataclass
@@ -92,10 +94,45 @@ class Report:
     flags: list[str] = field(default_factory=list)
     cases: list[CaseReport] = field(default_factory=list)
     output: dict[str, str] = field(default_factory=dict)
+    caveats: list[str] = field(default_factory=list)
+    trace: dict[str, Any] | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **dataclasses.asdict(self, dict_factory=_with_plain_values)}
 
+    @classmethod
+    def from_json(cls, document: object) -> "Report":
+        """Fields of later versions are passed over. Raises ValueError, naming the field, for anything else."""
+        if not isinstance(document, dict) or type(document.get("format")) is not int:
+            raise ValueError("it has no `format`")
+        if document["format"] > FORMAT:
+            raise ValueError(f"it has format {document['format']}, and this version reads up to {FORMAT}")
+        report: Report = _typed(cls, document, "report")
+        return report
+
 
 def _with_plain_values(fields: list[tuple[str, Any]]) -> dict[str, Any]:
     return {name: value.value if isinstance(value, Enum) else value for name, value in fields}
+
+
+def _typed(kind: Any, value: Any, place: str) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if kind is Any or type(value) is kind or (kind is float and type(value) is int):
+        return value
+    if origin is UnionType:
+        if value is None and type(None) in arguments:
+            return None
+        return _typed(type(value) if type(value) in arguments else arguments[0], value, place)
+    if origin is list and isinstance(value, list):
+        return [_typed(arguments[0], item, f"{place}[{index}]") for index, item in enumerate(value)]
+    if origin is dict and isinstance(value, dict):
+        return {key: _typed(arguments[1], item, f"{place}.{key[:40]}") for key, item in value.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        fields = dataclasses.fields(kind)
+        for each in fields:
+            if each.name not in value and each.default is each.default_factory is dataclasses.MISSING:
+                raise ValueError(f"{place} has no `{each.name}`")
+        return kind(**{f.name: _typed(f.type, value[f.name], f"{place}.{f.name}") for f in fields if f.name in value})
+    if kind in (Verdict, Mode) and value in list(kind):
+        return kind(value)
+    raise ValueError(f"{place} cannot be {str(value)[:40]!r}")
