@@ -1,9 +1,12 @@
 """Turns suites and `key: value; key: value` lines into checked cases."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
+from harness.catalog import upstream
 from harness.catalog.problems import Problem
 from harness.catalog.shapes import Model, Shapes
+from harness.catalog.textfile import read_text
 from harness.catalog.values import Field, parse_integer
 from harness.catalog.yamlfile import Node
 from harness.errors import InputError, unknown
@@ -20,6 +23,7 @@ class Case:
     model: str | None
     line: str
     place: str
+    burst: int = 0
 
     @property
     def world_size(self) -> int:
@@ -36,6 +40,8 @@ class CaseBook:
 
     @property
     def suites(self) -> dict[str, Node]:
+        if not self.problem.has_judge:
+            return self.problem.own_suites
         return self.problem.own_suites | self.shapes.suites.get(self.problem.name.lower(), {})
 
     def suite(self, name: str) -> list[Case]:
@@ -43,8 +49,9 @@ class CaseBook:
         if listing is None:
             raise InputError(f"{self.problem.name}: {unknown('suite', name, self.suites)}")
         cases: list[Case] = []
+        fields_of = Node.fields if self.problem.has_judge else upstream.fields_of
         for item in listing.items():
-            fields = item.fields() if item.is_mapping else split_line(item.text(), item.place)
+            fields = fields_of(item) if item.is_mapping else split_line(item.text(), item.place)
             cases += self._expand(fields, item.place)
             if len(cases) > MAX_CASES:
                 listing.fail(f"suite {name} has more than the limit of {MAX_CASES} cases")
@@ -56,6 +63,8 @@ class CaseBook:
         return self._expand(split_line(line, place), place)
 
     def _expand(self, fields: dict[str, Field], place: str) -> list[Case]:
+        if self.problem.parameters is not None:
+            return [self._upstream_case(fields, self.problem.parameters, place)]
         own = {key: value for key, value in fields.items() if key not in ("model", "family")}
         if "model" in fields and "family" in fields:
             raise InputError(f"{place}: give a model or a family, not both")
@@ -80,7 +89,18 @@ class CaseBook:
         model = next((m for m in (*candidates, *self.shapes.models.values()) if self._describes(m, spec)), None)
         stated = {name: value for name, value in spec.items() if value != keys[name].default}
         line = "; ".join(f"{name}: {value}" for name, value in stated.items())
-        return Case(self._name(stated, model), spec, model.name if model else None, line, place)
+        return Case(self._name(stated, model), spec, model.name if model else None, line, place, int(spec["burst"]))
+
+    def _upstream_case(self, fields: dict[str, Field], parameters: upstream.Parameters, place: str) -> Case:
+        """As in GPU MODE's evaluator, a case without `world_size` is for one GPU."""
+        if self.world_size is not None:
+            fields = fields | {"world_size": Field(str(self.world_size), "--world-size")}
+        spec = parameters.spec(fields, place)
+        for name in spec.keys() & {"world_size", "seed"}:
+            spec[name] = self.problem.case_keys[name].parse(fields[name])
+        line = "; ".join(f"{name}: {value}" for name, value in spec.items())
+        name = " ".join(f"{name}={value}" for name, value in spec.items() if name != "seed")
+        return Case(name or "default", {"world_size": 1} | spec, None, line, place)
 
     def _describes(self, model: Model, spec: Spec) -> bool:
         required = self.shapes.families[model.family].required
@@ -93,6 +113,17 @@ class CaseBook:
             if name != "seed" and not (model and name in model.fields):
                 words.append(key.label(value))
         return " ".join(words) or "default"
+
+
+def read_cases_file(path: Path) -> list[Field]:
+    """One case on each line. Blank lines and those that start with # are passed over."""
+    numbered = enumerate(read_text(path).split("\n"), 1)
+    lines = [
+        Field(text.strip(), f"{path}:{n}") for n, text in numbered if text.strip().strip("; \t")[:1] not in ("", "#")
+    ]
+    if not 0 < len(lines) <= MAX_CASES:
+        raise InputError(f"{path}: " + (f"more than the limit of {MAX_CASES} cases" if lines else "has no cases"))
+    return lines
 
 
 def split_line(line: str, place: str) -> dict[str, Field]:

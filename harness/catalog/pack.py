@@ -1,42 +1,67 @@
-"""Turns a submission's folder into one file."""
+"""Turns a submission into one file that needs nothing of ours."""
 
 import ast
+import re
+from typing import TYPE_CHECKING
 
-from harness.catalog.submissions import ENTRY_FILE, Submission
-from harness.errors import InputError
+from harness.catalog.paths import ENTRY_FILE, PACKAGE
+from harness.catalog.textfile import parse_python, read_text
 
-_UNPACK = '''
+if TYPE_CHECKING:
+    from harness.catalog.submissions import Submission
 
-def _unpack_files(files):
+FILES_TABLE, KIT_TABLE = "_PACKED_FILES", "_PACKED_KIT"
+_USES_KIT = re.compile(r"^\s*(from|import)\s+harness\b", re.MULTILINE)
+_UNPACK = f'''
+
+def _unpack_files(files, kit):
     """Put the packed sources in a folder of their own, and make this file seem to lie among them."""
-    import atexit, pathlib, shutil, sys, tempfile
+    import atexit, importlib, pathlib, shutil, sys, tempfile
 
+    # An evaluator that has loaded the kit also drives it.
+    kit = {{}} if "harness.kit" in sys.modules else kit
     folder = pathlib.Path(tempfile.mkdtemp(prefix="packed-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    for name, text in files.items():
+    for name, text in (files | kit).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
     sys.path.insert(0, str(folder))
+    if kit:
+        importlib.import_module("harness.kit.standalone").activate()
     return str(folder / "submission.py")
 
 
-__file__ = _unpack_files(_PACKED_FILES)
+__file__ = _unpack_files({FILES_TABLE}, {KIT_TABLE})
 
 '''
 
 
-def pack(submission: Submission) -> str:
-    source = submission.files[ENTRY_FILE]
-    try:
-        module = ast.parse(source)
-    except SyntaxError as error:
-        raise InputError(f"{submission.entry_path}:{error.lineno}: {error.msg}") from None
-    others = {name: text for name, text in submission.files.items() if name != ENTRY_FILE}
-    if not others:
+def pack(submission: "Submission", with_kit: bool = True) -> str:
+    files, source = submission.files, submission.files[ENTRY_FILE]
+    module = parse_python(source, submission.entry_path)
+    others = {name: text for name, text in files.items() if name != ENTRY_FILE}
+    is_packed = f"\n{KIT_TABLE} = " in source
+    kit = _kit_for(files) if with_kit and not is_packed and any(map(_USES_KIT.search, files.values())) else {}
+    if not others and not kit:
         return source
-    table = "".join(f"    {name!r}: (\n{_literal_lines(text)}    ),\n" for name, text in others.items())
     lines = source.rstrip("\n").split("\n")
     head = _lines_that_must_stay_first(module, lines)
-    return "\n".join([*lines[:head], "", f"_PACKED_FILES = {{\n{table}}}\n{_UNPACK}", *lines[head:], ""])
+    tables = _table(FILES_TABLE, others) + _table(KIT_TABLE, kit)
+    return "\n".join([*lines[:head], "", tables + _UNPACK, *lines[head:], ""])
+
+
+def _kit_for(files: dict[str, str]) -> dict[str, str]:
+    sources = (path for path in sorted((PACKAGE / "kit").rglob("*")) if path.suffix in (".py", ".h"))
+    kit = {str(path.relative_to(PACKAGE.parent)): read_text(path) for path in sources}
+    # kernelbot refuses the word. These lines only give HIP's names to CUDA's, for sources that use them.
+    if not any("stream" in text.lower() for text in files.values()):
+        kit = {name: re.sub(r"(?m)^#define hip\w*Stream.*\n", "", text) for name, text in kit.items()}
+    return {"harness/__init__.py": "", **kit}
+
+
+def _table(name: str, files: dict[str, str]) -> str:
+    rows = "".join(f"    {file!r}: (\n{_literal_lines(text)}    ),\n" for file, text in files.items())
+    return f"{name} = {{\n{rows}}}\n"
 
 
 def _literal_lines(text: str) -> str:

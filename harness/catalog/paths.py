@@ -8,6 +8,7 @@ ROOT = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.parent
 PROBLEMS = ROOT / "problems"
 SUBMISSIONS = ROOT / "submissions"
 SHAPES = ROOT / "shapes.yaml"
+ENTRY_FILE = "submission.py"
 
 
 def exists(path: Path) -> bool:

@@ -1,9 +1,11 @@
 """A problem is a folder; this reads its `task.yml`."""
 
-from dataclasses import dataclass, replace
+import difflib
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.catalog import paths
+from harness.catalog.upstream import Parameters, read_parameters
 from harness.catalog.values import TYPES, CaseKey, Field
 from harness.catalog.yamlfile import Node, load_yaml
 from harness.errors import InputError, unknown
@@ -27,7 +29,8 @@ _GPU_MODE_KEYS = (
     *("files", "lang", "config", "description", "templates", "libraries"),
     *("tests", "benchmarks", "ranking_by", "multi_gpu", "gpus", "seed"),
 )
-_OUR_KEYS = ("version", "aliases", "summary", "case_keys", "shared_case_keys", "gating_suites")
+_OUR_KEYS = ("version", "aliases", "summary", "case_keys", "shared_case_keys", "gating_suites", "on_cpu", "plug")
+_RANKINGS = CaseKey("ranking_by", "text", choices=("geom", "mean", "last"))
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,17 @@ class Problem:
     ranked_timeout: float
     import_timeout: float
     build_timeout: float
+    ranking_by: str = "geom"
+    # The suite that takes another's place by default, where the ranks run on the CPU.
+    on_cpu: dict[str, str] = field(default_factory=dict)
+    # The module under which `A+B` stages submission B beside A.
+    plug: str | None = None
+    # Of `generate_input`, for a folder in GPU MODE's layout, which its reference judges.
+    parameters: Parameters | None = None
+
+    @property
+    def has_judge(self) -> bool:
+        return self.parameters is None
 
     @property
     def argument(self) -> str:
@@ -67,14 +81,17 @@ def find_problem(name: str) -> Problem:
             return problem
     if name and paths.exists(Path(name) / "task.yml"):
         return load_problem(Path(name).resolve())
+    if "/" in name:
+        raise InputError(f"{name[:200]}: no such folder with a task.yml")
     raise InputError(unknown("problem", name, (problem.name for problem in shipped)))
 
 
 def load_problem(folder: Path) -> Problem:
-    known = (*_GPU_MODE_KEYS, *_OUR_KEYS, *_TIMEOUTS)
-    task = load_yaml(folder / "task.yml").mapping(known, required=("files",))
-    if not (folder / "judge.py").is_file():
-        raise InputError(f"{folder}: a problem needs a judge.py")
+    has_judge = (folder / "judge.py").is_file()
+    task = _read_task(folder / "task.yml", has_judge)
+    files = _staged_files(folder, task["files"], has_judge)
+    if not has_judge and "reference.py" not in files:
+        raise InputError(f"{folder}: a problem needs a judge.py, or a reference.py among its `files`")
 
     def words(key: str, default: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(item.text().lower() for item in task[key].items()) if key in task else default
@@ -86,32 +103,74 @@ def load_problem(folder: Path) -> Problem:
     return Problem(
         name=folder.name,
         folder=folder,
-        version=task["version"].integer(1) if "version" in task else 1,
+        version=task["version"].integer(1) if "version" in task else int(has_judge),
         aliases=words("aliases", ()),
         summary=task["summary"].text() if "summary" in task else "",
         description=task["description"].text() if "description" in task else "",
-        files=_staged_files(folder, task["files"]),
+        files=files,
         templates={language: _existing(folder, node) for language, node in templates.items()},
         case_keys={key.name: key for key in (*own_keys, *COMMON_KEYS)},
         own_suites={name: task[name] for name in ("tests", "benchmarks") if name in task},
         gating_suites=words("gating_suites", ("tests",)),
         **{key: task[key].integer(1) if key in task else seconds for key, seconds in _TIMEOUTS.items()},
+        ranking_by=_ranking(task.get("ranking_by"), has_judge),
+        on_cpu={name: node.text() for name, node in task["on_cpu"].mapping().items()} if "on_cpu" in task else {},
+        plug=task["plug"].text() if "plug" in task else None,
+        parameters=None if has_judge else read_parameters(files["reference.py"]),
     )
 
 
-def _staged_files(folder: Path, listing: Node) -> dict[str, Path]:
+def staged_problem(folder: Path) -> Problem:
+    """The files that kernelbot lays beside a submission, which include no task.yml."""
+    files = {path.name: path for path in sorted(folder.glob("*.py")) if path.name not in (paths.ENTRY_FILE, "eval.py")}
+    return Problem(
+        name=folder.name,
+        folder=folder,
+        version=0,
+        aliases=(),
+        summary="",
+        description="",
+        files=files,
+        templates={},
+        case_keys={key.name: key for key in COMMON_KEYS},
+        own_suites={},
+        gating_suites=(),
+        **_TIMEOUTS,  # type: ignore[arg-type]
+        parameters=read_parameters(files["reference.py"]),
+    )
+
+
+def _read_task(path: Path, has_judge: bool) -> dict[str, Node]:
+    root, known = load_yaml(path), [*_GPU_MODE_KEYS, *_OUR_KEYS, *_TIMEOUTS]
+    if not has_judge:
+        # GPU MODE adds keys as it goes. One that is close to a known key is more likely a slip.
+        known += [key for key in root.mapping() if not difflib.get_close_matches(key[:80], known, cutoff=0.8)]
+    task = root.mapping(known, required=("files",))
+    if "lang" in task and task["lang"].text().lower() != "py":
+        task["lang"].fail(f"only `lang: py` is supported, not {task['lang'].text()[:40]!r}")
+    return task
+
+
+def _ranking(node: Node | None, has_judge: bool) -> str:
+    if node is None:
+        return "geom" if has_judge else "last"
+    return str(_RANKINGS.parse(Field(node.text(), node.place)))
+
+
+def _staged_files(folder: Path, listing: Node, has_judge: bool) -> dict[str, Path]:
     files = {}
     for item in listing.items():
         entry = item.mapping(("name", "source"), required=("name", "source"))
         name = entry["name"].text()
-        if entry["source"].text() == _SUBMISSION_SOURCE:
+        # GPU MODE's own evaluator is not needed, and often lies outside the folder.
+        if entry["source"].text() == _SUBMISSION_SOURCE or (name == "eval.py" and not has_judge):
             continue
         if Path(name).name != name or name in ("", ".."):
             item.fail(f"{name!r} must be a plain file name")
         files[name] = _existing(folder, entry["source"])
         if files[name] == (folder / "judge.py").resolve():
             item.fail("judge.py is never staged for ranks")
-    if "task.py" not in files:
+    if has_judge and "task.py" not in files:
         listing.fail("files must include task.py")
     return files
 

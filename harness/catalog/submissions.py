@@ -1,20 +1,20 @@
 """Finds a submission and reads its files. Nothing here runs it."""
 
 import hashlib
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.catalog import paths
+from harness.catalog.directives import Directives, read_directives
+from harness.catalog.pack import pack
 from harness.catalog.problems import DEFAULT_PROBLEM, Problem, find_problem
 from harness.catalog.textfile import MAX_BYTES, read_text
 from harness.errors import InputError, unknown
 
-ENTRY_FILE = "submission.py"
+ENTRY_FILE = paths.ENTRY_FILE
 REFERENCE = "reference"
 SOURCE_SUFFIXES = (".py", ".hip", ".cu", ".cuh", ".cpp", ".cc", ".c", ".h", ".hpp")
 MAX_FILES = 64
-_PROBLEM_LINE = re.compile(r"^[ \t]*(?:#|//)[ \t]*!POPCORN[ \t]+leaderboard[ \t]+(\S+)", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -34,26 +34,29 @@ class Submission:
         parts = (part for name in sorted(self.files) for part in (name, self.files[name]))
         return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
+    @property
+    def directives(self) -> Directives:
+        return read_directives(self.files[ENTRY_FILE], self.entry_path)
+
     def named_problem(self) -> Problem | None:
-        source = self.files[ENTRY_FILE]
-        if not (match := _PROBLEM_LINE.search(source)):
+        if (name := self.directives.leaderboard) is None:
             return None
         try:
-            return find_problem(match[1])
+            return find_problem(name)
         except InputError as error:
-            line = source.count("\n", 0, match.start()) + 1
-            raise InputError(f"{self.entry_path}:{line}: {error}") from None
+            raise InputError(f"{self.directives.leaderboard_place}: {error}") from None
 
 
 def shipped_submissions() -> dict[str, Path]:
     return {entry.parent.name: entry.parent for entry in sorted(paths.SUBMISSIONS.glob(f"*/{ENTRY_FILE}"))}
 
 
-def resolve(arguments: list[str], problem_name: str | None) -> tuple[Problem, list[Submission]]:
+def resolve(arguments: list[str], asked: str | Problem | None) -> tuple[Problem, list[Submission]]:
     """The problem to run (as asked, else as the files say, else the default) and the submissions for it."""
-    loaded = {argument: find_submission(argument) for argument in arguments if not _is_reference(argument)}
-    if problem_name is not None:
-        problem = find_problem(problem_name)
+    parts = {argument: _parts(argument) for argument in arguments}
+    loaded = {host: find_submission(host) for host, _ in parts.values() if not _is_reference(host)}
+    if asked is not None:
+        problem = find_problem(asked) if isinstance(asked, str) else asked
     else:
         named = {found.name: found for found in map(Submission.named_problem, loaded.values()) if found}
         if len(named) > 1:
@@ -62,7 +65,8 @@ def resolve(arguments: list[str], problem_name: str | None) -> tuple[Problem, li
     for submission in loaded.values():
         if clashes := sorted(submission.files.keys() & problem.files.keys()):
             raise InputError(f"{submission.argument}: rename {clashes[0]}; {problem.name} stages a file of that name")
-    return problem, [loaded.get(argument) or _reference(problem) for argument in arguments]
+    pairs = map(parts.__getitem__, arguments)
+    return problem, [_plugged(loaded.get(host) or _reference(problem), plug, problem) for host, plug in pairs]
 
 
 def find_submission(argument: str) -> Submission:
@@ -97,6 +101,22 @@ def read_folder(folder: Path) -> dict[str, str]:
     return {path.name: read_text(path) for path in sources}
 
 
+def _parts(argument: str) -> tuple[str, str]:
+    """`A+B` is A with B plugged in, unless a file has that name."""
+    host, _, plug = argument.rpartition("+")
+    return (host, plug) if host and plug and not paths.exists(Path(argument)) else (argument, "")
+
+
+def _plugged(host: Submission, plug: str, problem: Problem) -> Submission:
+    if not plug:
+        return host
+    if problem.plug is None:
+        raise InputError(f"{host.argument}+{plug}: no such file, and {problem.name} takes no second submission after +")
+    guest = find_submission(plug)
+    files = host.files | {f"{problem.plug}.py": pack(guest, with_kit=False)}
+    return replace(host, name=f"{host.name}+{guest.name}", argument=f"{host.argument}+{plug}", files=files)
+
+
 def _is_reference(argument: str) -> bool:
     # A checkout has a folder of this name, which is not a submission.
     return argument.lower() == REFERENCE and not paths.exists(Path(argument) / ENTRY_FILE)
@@ -106,4 +126,5 @@ def _reference(problem: Problem) -> Submission:
     if "reference.py" not in problem.files:
         raise InputError(f"{problem.name} has no reference")
     path = problem.files["reference.py"]
-    return Submission(REFERENCE, REFERENCE, path, {ENTRY_FILE: read_text(path)})
+    source = read_text(path) if problem.has_judge else "from reference import ref_kernel as custom_kernel\n"
+    return Submission(REFERENCE, REFERENCE, path, {ENTRY_FILE: source})

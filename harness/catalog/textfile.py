@@ -1,5 +1,6 @@
 """Reads a text file as people save it."""
 
+import ast
 import codecs
 from pathlib import Path
 
@@ -31,3 +32,12 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
     if len(raw) > max_bytes:
         raise InputError(f"{path}: larger than the limit of {max_bytes:,} bytes")
     return raw
+
+
+def parse_python(text: str, path: Path) -> ast.Module:
+    try:
+        return ast.parse(text)
+    except SyntaxError as error:
+        raise InputError(f"{path}:{error.lineno}: {error.msg}") from None
+    except (RecursionError, MemoryError):
+        raise InputError(f"{path}: nested too deeply for Python") from None

@@ -42,7 +42,7 @@ class CaseKey:
             if text.lower() not in _FLAGS:
                 raise InputError(f"{field.place}: {self.name} must be true or false, not {text[:40]!r}")
             return _FLAGS[text.lower()]
-        number = parse_integer(text) if self.type == "integer" else _parse_number(text)
+        number = parse_integer(text) if self.type == "integer" else parse_number(text)
         if number is None:
             kind = "a whole number" if self.type == "integer" else "a number"
             raise InputError(f"{field.place}: {self.name} must be {kind}, not {text[:40]!r}")
@@ -72,7 +72,7 @@ def parse_integer(text: str) -> int | None:
     return int(text) if re.fullmatch(r"[+-]?[0-9](_?[0-9]){0,99}", text) else None
 
 
-def _parse_number(text: str) -> float | None:
+def parse_number(text: str) -> float | None:
     try:
         number = float(text)
     except ValueError:

@@ -31,6 +31,10 @@ class Node:
     def is_mapping(self) -> bool:
         return isinstance(self.raw, yaml.MappingNode)
 
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.raw, yaml.SequenceNode)
+
     def fail(self, cause: str) -> NoReturn:
         raise InputError(f"{self.place}: {cause}")
 

@@ -13,6 +13,7 @@ from harness.cli import authoring, compiling, doctor
 from harness.cli.running import run_command
 from harness.cli.text import harmless
 from harness.errors import InputError
+from harness.popcorn import evaluator
 from harness.report import Mode
 
 BAD_INPUT, FAULT = 2, 3
@@ -45,7 +46,7 @@ def main() -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    code = _run()
+    code = evaluator.run(sys.argv[1:]) if evaluator.is_called(sys.argv[1:]) else _run()
     with contextlib.suppress(OSError):
         sys.stdout.flush()
     # Everything is closed by now, and unloading torch would take longer than a small test.

@@ -16,6 +16,7 @@ from harness.cli import files
 from harness.cli.running import ShapesOption
 from harness.cli.text import make_console, one_line
 from harness.errors import InputError, unknown
+from harness.popcorn.objections import objections
 
 ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite an existing file.")]
 
@@ -66,17 +67,22 @@ def new(
 
 
 def pack(
-    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="A folder with submission.py, or a shipped kernel.")],
+    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="A folder, a file or a shipped kernel.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: the folder's name, with .py.")
     ] = None,
     force: ForceOption = False,
 ) -> None:
-    """Turn a submission's folder into one file."""
+    """Turn a submission into one file that needs nothing of moe-arena."""
     submission = find_submission(folder)
     output = output or Path(f"{submission.name.removesuffix('.py')}.py")
-    files.write(output, packing.pack(submission), overwrite=force)
+    if output.resolve() == submission.entry_path.resolve():
+        raise InputError(f"{output} is the submission itself; choose another name with --output")
+    packed = packing.pack(submission)
+    files.write(output, packed, overwrite=force)
     make_console().print(one_line(f"Wrote {output}."), soft_wrap=True)
+    for objection in objections(submission, packed, output.name):
+        make_console(stderr=True).print(one_line(f"warning: {objection}"), soft_wrap=True)
 
 
 def _summary(folder: Path) -> str:

@@ -1,5 +1,7 @@
 """Renders reports for a terminal."""
 
+import math
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -35,7 +37,7 @@ def show_comparison(console: Console, reports: list[Report]) -> None:
         ratios = (ratio(other.cases[position].time_ns, case.time_ns) for other in others)
         table.add_row(one_line(case.name), duration(case.time_ns), *ratios)
     ratios = (ratio(other.score_ns, first.score_ns) for other in others)
-    table.add_row("geometric mean", duration(first.score_ns), *ratios, style="bold")
+    table.add_row(_score_name(first), duration(first.score_ns), *ratios, style="bold")
     console.print(table)
 
 
@@ -48,6 +50,8 @@ def show_verdict(console: Console, report: Report) -> None:
         low, high = map(duration, report.score_interval_ns)
         empty = duration(report.empty_call_ns)
         console.print(f"score {duration(report.score_ns)} ({low} to {high}); an empty call takes {empty}")
+    for caveat in report.caveats:
+        console.print(f"note: {one_line(caveat)}", style="dim", soft_wrap=True)
     for flag in report.flags:
         console.print(Text.assemble(("flagged for review: ", "yellow"), one_line(flag)), soft_wrap=True)
     if report.reproduce:
@@ -88,8 +92,13 @@ def _timing_table(report: Report) -> Table:
         limits = [case.limit_ns for case in cases if case.limit_ns]
         limit = geometric_mean(limits) if len(limits) == len(cases) else None
         figures = duration(report.score_ns), "", "", duration(limit), ratio(report.score_ns, limit)
-        table.add_row("geometric mean", *[""] * len(phases), *figures, style="bold")
+        table.add_row(_score_name(report), *[""] * len(phases), *figures, style="bold")
     return table
+
+
+def _score_name(report: Report) -> str:
+    times = [case.time_ns for case in report.cases if case.time_ns]
+    return "geometric mean" if math.isclose(report.score_ns or 0, geometric_mean(times)) else "mean"
 
 
 def _timed(report: Report) -> list[CaseReport]:

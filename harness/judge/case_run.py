@@ -11,13 +11,13 @@ from harness.judge.contract import Round, Rules
 from harness.judge.entry import Entry
 from harness.judge.limit import Control
 from harness.judge.measurements import Sample
+from harness.judge.rules import max_output_bytes
 from harness.judge.team import Timing
 from harness.report import CaseReport, Mode
 
 VARIED_ROUNDS = 2
 WARM_UP_ROUNDS = 2
 EMPTY_KERNEL_ROUNDS = 3
-_OUTPUT_ALLOWANCE_BYTES = 64 << 20
 _SHORTEST_WAIT_SECONDS = 10
 _WAIT_PER_WARM_ROUND = 50
 
@@ -31,9 +31,11 @@ class CaseRun:
     seed: int
     seconds: float
     progress: Callable[[str, float], None]
+    secret_seed: int | None = None
 
     def __post_init__(self) -> None:
-        self._judge = self.rules.Judge(self.case.spec, seeds.stream(self.seed, self.case.spec, "constants"))
+        spec = seeds.with_secret(self.case.spec, self.secret_seed)
+        self._judge = self.rules.Judge(spec, seeds.stream(self.seed, self.case.spec, "constants"))
         self._turn = 0
 
     def check(self) -> None:
@@ -82,9 +84,8 @@ class CaseRun:
         return statistics.sample_count(round_seconds, target_seconds * len(timings), affordable)
 
     def _set_up(self) -> None:
-        spec, constants = self.case.spec, self._judge.constants
-        max_output_bytes = self.rules.memory_needed(spec) + _OUTPUT_ALLOWANCE_BYTES
-        self._each(lambda entry: entry.team.set_up(spec, constants, self.seconds, max_output_bytes))
+        constants, max_bytes = self._judge.constants, max_output_bytes(self.case, self.rules)
+        self._each(lambda entry: entry.team.set_up(self.case.spec, constants, self.seconds, max_bytes))
 
     def _play(self, round_: Round, hold_back: bool = False) -> dict[Entry, dict[str, Timing]]:
         timings = {}
@@ -97,7 +98,7 @@ class CaseRun:
         return timings
 
     def _burst(self) -> None:
-        count = int(self.case.spec["burst"])
+        count = self.case.burst
         if not count or not self._running():
             return
         self.progress("burst", 1)

@@ -11,7 +11,7 @@ from harness.judge import seeds
 from harness.judge.contract import Round, accept_anything
 from harness.judge.entry import team_for, with_authors_paths
 from harness.judge.request import Request, make_plan
-from harness.judge.rules import load_rules, validate
+from harness.judge.rules import max_output_bytes, open_rules, validate
 from harness.ranks.launch import Launcher
 from harness.report import Verdict
 
@@ -29,12 +29,12 @@ def compile_submission(request: Request, architecture: str) -> Compilation:
     """For the cases asked for, else for the last benchmark."""
     if architecture not in ARCHITECTURES:
         raise InputError(unknown("architecture", architecture, ARCHITECTURES))
-    plan = make_plan(request)
+    plan = make_plan(request).for_cpu()
     cases = plan.benchmarks if request.cases or request.suite else plan.benchmarks[-1:]
-    problem, (submission,), rules = plan.problem, plan.submissions, load_rules(plan.problem)
+    problem, (submission,) = plan.problem, plan.submissions
     launcher = Launcher()
     kernels: list[CompiledKernel] = []
-    with contextlib.closing(launcher), contextlib.ExitStack() as stack:
+    with contextlib.closing(launcher), open_rules(problem, "cpu") as rules, contextlib.ExitStack() as stack:
         team = team_for(submission, problem, launcher, architecture)
         stack.callback(team.stop)
 
@@ -48,7 +48,7 @@ def compile_submission(request: Request, architecture: str) -> Compilation:
                 validate(case, rules)
                 team.launch(case.world_size, problem.import_timeout, problem.build_timeout)
                 judge = rules.Judge(case.spec, seeds.stream(0, case.spec, "constants"))
-                team.set_up(case.spec, judge.constants, problem.build_timeout, rules.memory_needed(case.spec))
+                team.set_up(case.spec, judge.constants, problem.build_timeout, max_output_bytes(case, rules))
                 phases = judge.round(seeds.stream(0, case.spec, "test"), False).phases
                 team.play(Round([dataclasses.replace(phase, check=accept_anything) for phase in phases]))
                 kernels = recorded()

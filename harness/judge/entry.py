@@ -6,14 +6,16 @@ from pathlib import Path
 
 from harness.catalog import needs
 from harness.catalog.cases import Case
+from harness.catalog.directives import same_hardware
 from harness.catalog.problems import Problem
 from harness.catalog.submissions import ENTRY_FILE, Submission
 from harness.catalog.textfile import read_text
 from harness.devices import EMULATED
 from harness.errors import RunFailure
 from harness.judge.observer import Observer
+from harness.judge.oracle import CAVEATS, KERNEL_DRIVER
 from harness.judge.request import Plan
-from harness.judge.team import Team
+from harness.judge.team import Team, preloads
 from harness.ranks.launch import Launcher
 from harness.report import CaseReport, Hardware, Mode, Report, SubmissionId, Verdict
 
@@ -22,8 +24,9 @@ _MAX_OUTPUT_CHARACTERS = 32 << 10
 
 def team_for(submission: Submission, problem: Problem, launcher: Launcher, device: str) -> Team:
     files = {name: read_text(path) for name, path in problem.files.items()} | submission.files
-    # On a real GPU nothing is imported ahead, lest it touch the GPU before the fork.
-    return Team(launcher, files, device, [] if device in ("cuda", "rocm") else needs.slow_imports(submission))
+    if problem.has_judge:
+        return Team(launcher, files, device, preloads(submission.files, device))
+    return Team(launcher, files, device, preloads(files, device), KERNEL_DRIVER)
 
 
 def with_authors_paths(text: str, submission: Submission, problem: Problem, launcher: Launcher) -> str:
@@ -39,7 +42,7 @@ class Entry:
     ) -> None:
         problem = plan.problem
         asked = plan.request.device.lower()
-        emulated = asked == EMULATED or (hardware.device == "cpu" and needs.needs_gpu(submission))
+        emulated = asked == EMULATED or (hardware.device == "cpu" and needs.needs_gpu(submission, problem))
         self.team = team_for(submission, problem, launcher, EMULATED if emulated else hardware.device)
         identity = SubmissionId(submission.name, submission.sha256)
         self.report = Report(
@@ -47,6 +50,10 @@ class Entry:
         )
         self._device = asked if asked == EMULATED else hardware.device
         self.report.sandboxed = launcher.sandbox is not None
+        self.report.caveats = [] if problem.has_judge else list(CAVEATS)
+        wanted = submission.directives.gpus if asked == "auto" else ()
+        if wanted and not any(same_hardware(gpu, hardware.key) for gpu in wanted):
+            self.report.caveats.append(f"the file asks for {' or '.join(wanted)[:200]}, but this ran on {hardware.key}")
         self.submission = submission
         self._plan = plan
         self._observer = observer

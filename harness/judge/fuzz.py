@@ -17,7 +17,7 @@ SHRINKING_SECONDS = 60
 def draw_cases(book: CaseBook, rules: Rules, count: int, seed: int) -> list[Case]:
     draw = getattr(rules, "draw_case", None)
     if count and draw is None:
-        raise InputError(f"--fuzz: the judge.py of {book.problem.name} has no draw_case")
+        raise InputError(f"--fuzz: {book.problem.name} has no judge.py with a draw_case")
     cases: list[Case] = []
     # With --world-size, some draws are impossible.
     for index in range(100 * count):

@@ -42,8 +42,9 @@ class Measurements:
         result.payload_bytes = stdlib_statistics.median_low(payloads) if payloads else None
 
 
-def write_score(report: Report) -> None:
+def write_score(report: Report, ranking_by: str) -> None:
+    average = stdlib_statistics.fmean if ranking_by == "mean" else statistics.geometric_mean
     timed = [(case.time_ns, case.interval_ns) for case in report.cases if case.time_ns and case.interval_ns]
     if timed:
-        report.score_ns = statistics.geometric_mean([time for time, _ in timed])
-        report.score_interval_ns = [statistics.geometric_mean([ends[side] for _, ends in timed]) for side in (0, 1)]
+        report.score_ns = average([time for time, _ in timed])
+        report.score_interval_ns = [average([ends[side] for _, ends in timed]) for side in (0, 1)]

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.catalog.cases import MAX_CASES, Case, CaseBook
 from harness.catalog.problems import Problem
 from harness.catalog.shapes import load_shapes
 from harness.catalog.submissions import Submission, resolve
+from harness.catalog.values import Field
 from harness.errors import InputError
 from harness.ranks.caps import Caps
 from harness.report import Mode
@@ -23,10 +24,10 @@ class Request:
 
     submissions: Sequence[str]
     mode: Mode = Mode.TEST
-    problem: str | None = None
+    problem: str | Problem | None = None
     device: str = "auto"
     suite: str | None = None
-    cases: Sequence[str] = ()
+    cases: Sequence[str | Field] = ()
     shapes: Path | None = None
     world_size: int | None = None
     seed: int | None = None
@@ -34,6 +35,12 @@ class Request:
     fuzz: int = 0
     sandbox: bool = False
     caps: Caps = Caps()  # noqa: RUF009 - it is frozen
+    # A ranked run of the benchmarks alone.
+    skip_tests: bool = False
+    # Mixed into each case's seed by GPU MODE's rule. The ranks and the report see only the public one.
+    secret_seed: int | None = None
+    # In a profile: the folder for rocprofv3's files.
+    rocprof: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,21 @@ class Plan:
     @property
     def launches(self) -> int:
         return RANKED_LAUNCHES if self.request.mode == Mode.LEADERBOARD else 1
+
+    @property
+    def device(self) -> str:
+        """As asked; for `auto`, the CPU if that is all that the submissions' `#!POPCORN gpu` lines name."""
+        if self.request.device.lower() != "auto":
+            return self.request.device
+        named = [gpu.lower() for submission in self.submissions for gpu in submission.directives.gpus]
+        return "cpu" if named and all(gpu.startswith("cpu") for gpu in named) else "auto"
+
+    def for_cpu(self) -> "Plan":
+        """With the smaller suites that the problem has for it."""
+        if not self.problem.on_cpu:
+            return self
+        tests, benchmarks = _choose_cases(self.request, self.book, self.problem.on_cpu)
+        return replace(self, tests=tests, benchmarks=benchmarks)
 
     def case_seconds(self, timed: bool) -> float:
         if self.request.timeout is not None:
@@ -68,13 +90,22 @@ def make_plan(request: Request) -> Plan:
         raise InputError(f"a run takes 1 to {MAX_SUBMISSIONS} submissions")
     problem, submissions = resolve(list(request.submissions), request.problem)
     book = CaseBook(problem, load_shapes(request.shapes), request.world_size)
-    chosen = book.suite(request.suite) if request.suite is not None else []
-    chosen += [case for line in request.cases for case in book.parse(line)]
+    plan = Plan(request, problem, book, submissions, *_choose_cases(request, book, {}))
+    _ = plan.device  # A malformed #!POPCORN line is refused now.
+    return plan
 
-    def gating() -> list[Case]:
-        return [case for suite in problem.gating_suites for case in book.suite(suite)]
+
+def _choose_cases(request: Request, book: CaseBook, stand_ins: dict[str, str]) -> tuple[list[Case], list[Case]]:
+    """The tests and the benchmarks."""
+    chosen = book.suite(request.suite) if request.suite is not None else []
+    lines = (Field(line, "--case") if isinstance(line, str) else line for line in request.cases)
+    chosen += [case for line in lines for case in book.parse(line.text, line.place)]
+
+    def default(*suites: str) -> list[Case]:
+        return [case for suite in suites for case in book.suite(stand_ins.get(suite, suite))]
 
     if request.mode == Mode.TEST:
-        return Plan(request, problem, book, submissions, chosen or gating(), [])
-    tests = gating() if request.mode == Mode.LEADERBOARD else []
-    return Plan(request, problem, book, submissions, tests, chosen or book.suite("benchmarks"))
+        return chosen or default(*book.problem.gating_suites), []
+    tests = default(*book.problem.gating_suites) if request.mode == Mode.LEADERBOARD and not request.skip_tests else []
+    only_last = request.mode == Mode.PROFILE or book.problem.ranking_by == "last"
+    return tests, chosen or default("benchmarks")[-only_last:]

@@ -1,10 +1,11 @@
 """Loads a problem's `judge.py`, and refuses impossible cases with it."""
 
+import contextlib
 import hashlib
 import importlib
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 from harness.catalog.cases import Case
@@ -12,8 +13,19 @@ from harness.catalog.problems import Problem
 from harness.devices import Machine, host
 from harness.errors import InputError
 from harness.judge.contract import Rules
+from harness.judge.oracle import ReferenceRules
 
 _GIB = 2**30
+_OUTPUT_ALLOWANCE_BYTES = 64 << 20
+
+
+@contextlib.contextmanager
+def open_rules(problem: Problem, device: str) -> Iterator[Rules]:
+    if problem.has_judge:
+        yield load_rules(problem)
+    else:
+        with contextlib.closing(ReferenceRules(problem, device)) as rules:
+            yield cast(Rules, rules)
 
 
 def load_rules(problem: Problem) -> Rules:
@@ -40,10 +52,16 @@ def validate(case: Case, rules: Rules) -> None:
         raise InputError(f"{case.place}: {error}") from None
 
 
+def max_output_bytes(case: Case, rules: Rules) -> int:
+    """What one rank may hand back from a call. Where the need is unknown, only the machine sets a limit."""
+    needed = rules.memory_needed(case.spec) or host.available_memory() // (4 * case.world_size)
+    return needed + _OUTPUT_ALLOWANCE_BYTES
+
+
 def refuse_impossible(cases: Sequence[Case], rules: Rules, machine: Machine, entries: int) -> None:
     for case in cases:
         validate(case, rules)
-        needed = rules.memory_needed(case.spec) * entries * max(1, int(case.spec["burst"]) // 4)
+        needed = rules.memory_needed(case.spec) * entries * max(1, case.burst // 4)
         on_device = machine.memory_for_ranks(case.world_size)
         for where, available in (("this machine", host.available_memory()), ("its GPUs", on_device)):
             if available is not None and needed > available:

@@ -17,7 +17,7 @@ from harness.judge.limit import Control
 from harness.judge.measurements import Measurements, write_score
 from harness.judge.observer import Observer
 from harness.judge.request import Plan
-from harness.judge.rules import load_rules, refuse_impossible
+from harness.judge.rules import open_rules, refuse_impossible
 from harness.ranks.launch import Launcher
 from harness.report import CaseReport, Mode, Report, Verdict
 
@@ -27,9 +27,11 @@ _EMPTY_CALLS = 15
 
 class Run:
     def __init__(self, plan: Plan, launchers: list[Launcher], control: Launcher | None, observer: Observer) -> None:
+        machine = find_machine(plan.device)
+        plan = plan.for_cpu() if machine.name == "cpu" else plan
         request, cases = plan.request, plan.tests + plan.benchmarks
-        machine = find_machine(request.device)
-        self._rules = load_rules(plan.problem)
+        self._open = contextlib.ExitStack()
+        self._rules = self._open.enter_context(open_rules(plan.problem, machine.name))
         refuse_impossible(cases, self._rules, machine, len(plan.submissions))
         self._plan = plan
         self._observer = observer
@@ -42,11 +44,12 @@ class Run:
         self._control = Control(control, machine) if control else None
         self._fuzzed = fuzz.draw_cases(plan.book, self._rules, request.fuzz, self._seed)
         self._steps_done = 0
+        self._unfinished: dict[Entry, CaseReport] = {}
 
     def execute(self) -> list[Report]:
         plan, reports = self._plan, [entry.report for entry in self._entries]
         self._observer.started(reports, len(plan.tests) + len(self._fuzzed) + len(plan.benchmarks) * plan.launches)
-        with contextlib.ExitStack() as stack:
+        with self._open as stack:
             # Idle OpenMP threads spin for a while, and would take cores from a timed call.
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
@@ -60,7 +63,7 @@ class Run:
             except Exception as error:  # noqa: BLE001 - entries catch their own failures, so this one is ours
                 self._record_fault(error)
         for entry in self._running():
-            write_score(entry.report)
+            write_score(entry.report, plan.problem.ranking_by)
             on_gpu = entry.report.hardware.device != "cpu"
             entry.report.flags = [flag for case in entry.report.cases for flag in flags_for(case, on_gpu)]
             count = len(entry.report.cases)
@@ -141,10 +144,13 @@ class Run:
         def progress(activity: str, fraction: float) -> None:
             self._observer.working(f"{case.name}: {activity}", self._steps_done + fraction)
 
-        return CaseRun(case, self._rules, results, mode, seed, self._plan.case_seconds(mode != Mode.TEST), progress)
+        self._unfinished = results
+        seconds, secret_seed = self._plan.case_seconds(mode != Mode.TEST), self._plan.request.secret_seed
+        return CaseRun(case, self._rules, results, mode, seed, seconds, progress, secret_seed)
 
     def _end_step(self, results: dict[Entry, CaseReport]) -> None:
         self._steps_done += 1
+        self._unfinished = {}
         for entry, result in results.items():
             if entry.is_running:
                 self._observer.case_ended(entry.report, result)
@@ -152,14 +158,15 @@ class Run:
     def _record_fault(self, error: Exception) -> None:
         for entry in self._running():
             report = entry.report
-            report.verdict = Verdict.FAULT
-            report.message = f"the harness or the problem failed, not the submission: {type(error).__name__}: {error}"
+            lacks_something = isinstance(error, RunFailure) and error.verdict == Verdict.UNSUPPORTED
+            report.verdict = Verdict.UNSUPPORTED if lacks_something else Verdict.FAULT
+            cause = error.message if isinstance(error, RunFailure) else f"{type(error).__name__}: {error}"
+            report.message = f"the harness or the problem failed, not the submission: {cause}"
             report.detail = (
                 error.detail if isinstance(error, RunFailure) else "".join(traceback.format_exception(error))
             )
-            for result in report.cases:
-                if result.peak_memory_bytes is None:
-                    result.verdict, result.message = report.verdict, report.message
+            if result := self._unfinished.get(entry):
+                result.verdict, result.message = report.verdict, report.message
 
     def _running(self) -> list[Entry]:
         return [entry for entry in self._entries if entry.is_running]

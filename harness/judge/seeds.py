@@ -18,3 +18,11 @@ def stream(seed: int, spec: Spec, purpose: str, index: int = 0) -> np.random.Gen
     """Hashed, so that a rank that learns one stream from its inputs learns nothing of the next."""
     digest = hashlib.sha256(json.dumps([seed, spec, purpose, index], sort_keys=True).encode()).digest()
     return np.random.default_rng(int.from_bytes(digest, "little"))
+
+
+def with_secret(spec: Spec, secret: int | None) -> Spec:
+    """GPU MODE's rule: Cantor's pairing of the case's seed and the secret one."""
+    if secret is None or "seed" not in spec:
+        return spec
+    public = int(spec["seed"])
+    return spec | {"seed": public + (public + secret) * (public + secret + 1) // 2}

@@ -3,12 +3,13 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
+from harness.catalog import needs
 from harness.errors import RunFailure
 from harness.judge.contract import Phase, Round, Tree, each_rank
 from harness.ranks import blame
@@ -35,8 +36,22 @@ class Timing:
     output_bytes: int
 
 
+@dataclass(frozen=True)
+class JointCheck:
+    """A phase's check that needs all ranks' outputs at once."""
+
+    together: Callable[[Sequence[Tree]], None]
+
+    def __call__(self, rank: int, outputs: Tree) -> None:
+        pass
+
+
 class Team:
-    def __init__(self, launcher: Launcher, files: dict[str, str], device: str, preload: Sequence[str] = ()) -> None:
+    def __init__(
+        self, launcher: Launcher, files: dict[str, str], device: str, preload: Sequence[str] = (), driver: str = "task"
+    ) -> None:
+        """`driver` is the module with `ENTRY_POINTS` and `Driver`."""
+        self._driver = driver
         self.launcher = launcher
         self.device = device
         self.budget = Budget("a case", 0)
@@ -61,7 +76,7 @@ class Team:
         self.stop()
         self._group = Group(self.launcher, world_size, Budget("building", build_seconds))
         self._group.spawn(self._files, self.device, self._preload)
-        self._group.ask("load", Budget("importing", import_seconds))
+        self._group.ask("load", Budget("importing", import_seconds), [{"driver": self._driver}] * world_size)
 
     def set_up(self, spec: Spec, constants: Sequence[Tree], seconds: float, max_output_bytes: int) -> None:
         self.budget = Budget("a case", seconds)
@@ -152,6 +167,9 @@ class Team:
         outputs = each_rank(lambda rank: read(rank, "outputs"), world_size)
         outer_ns = time.perf_counter_ns() - handed_over
         each_rank(check, world_size)
+        for phase, results in zip(phases, zip(*outputs, strict=True), strict=True):
+            if isinstance(phase.check, JointCheck):
+                phase.check.together(results)
         return Timing(inner_ns, outer_ns, sum(tensor.nbytes for _, tensor in named_tensors(outputs)))
 
     def _hold_seconds(self) -> float:
@@ -160,6 +178,11 @@ class Team:
 
     def _wait_seconds(self) -> float:
         return max(0.1, min(self.longest_wait, _WAIT_SHARE_OF_BUDGET * self.budget.left))
+
+
+def preloads(files: dict[str, str], device: str) -> list[str]:
+    """On a real GPU nothing is imported ahead, lest it touch the GPU before the fork."""
+    return [] if device in ("cuda", "rocm") else needs.slow_imports(files)
 
 
 def _most_needed(phase: Phase) -> int | None:

@@ -29,7 +29,7 @@ class Gpu:
         properties = torch.cuda.get_device_properties(torch.cuda.current_device())
         if self.kind == "cuda":
             return build_library(nvcc_command(f"sm_{properties.major}{properties.minor}"), sources)
-        # Linked against the runtime that torch has loaded: a second one would not know torch's streams.
+        # Linked against the runtime that torch has loaded: a second one would not know torch's queues.
         options = [f"--offload-arch={properties.gcnArchName}", "-fPIC", f"-L{self._runtime_path().parent}"]
         return build_library([hipcc(), *options], sources)
 

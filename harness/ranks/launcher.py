@@ -19,7 +19,7 @@ from typing import NoReturn
 
 from harness.devices import EMULATED
 from harness.devices.base import DUMP_STACKS_SIGNAL
-from harness.ranks import processes, worker
+from harness.ranks import processes, shield, worker
 from harness.ranks.channel import Channel, Message, RankFiles
 
 
@@ -127,6 +127,7 @@ def _close_all_but(keep: set[int]) -> None:
 def main() -> NoReturn:
     judge, scratch = Channel(int(sys.argv[1])), Path(sys.argv[2])
     processes.adopt_orphans()
+    shield.keep_out_of_other_processes()
     # A collection in a rank would otherwise walk, and so copy, all of torch's objects.
     gc.freeze()
     gc.enable()

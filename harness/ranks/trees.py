@@ -16,7 +16,7 @@ from harness.report import Verdict
 # A tensor, a number, a string, None, or a list or dict of trees.
 Tree = Any
 _MAX_DEPTH = 8
-_MAX_BRANCHES = 64
+MAX_BRANCHES = 64
 _DTYPES = {
     str(dtype): dtype
     for dtype in vars(torch).values()
@@ -76,7 +76,7 @@ class TreeFile:
             return tree
         if type(tree) is str:
             return tree[:200]
-        if isinstance(tree, dict | list | tuple) and depth < _MAX_DEPTH and len(tree) <= _MAX_BRANCHES:
+        if isinstance(tree, dict | list | tuple) and depth < _MAX_DEPTH and len(tree) <= MAX_BRANCHES:
             if isinstance(tree, dict):
                 return {"dict": {str(key): self.write(branch, depth + 1) for key, branch in tree.items()}}
             return [self.write(branch, depth + 1) for branch in tree]

@@ -73,7 +73,7 @@ class Worker:
         except BaseException as error:  # noqa: BLE001 - whatever it is, the judge gives the verdict
             self._fail(error)
 
-    def load(self) -> Message:
+    def load(self, driver: str) -> Message:
         launch = self._launch
         rank, world_size = str(self._rank), str(launch["world_size"])
         os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=world_size, LOCAL_WORLD_SIZE=world_size)
@@ -84,7 +84,7 @@ class Worker:
         sys.dont_write_bytecode = True
         sys.path.insert(0, str(Path.cwd()))
         sys.argv = ["submission.py"]
-        self._task = importlib.import_module("task")
+        self._task = importlib.import_module(driver)
         with SubmissionCode():
             self._submission = importlib.import_module("submission")
         for name in self._task.ENTRY_POINTS:

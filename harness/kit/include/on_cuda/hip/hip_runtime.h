@@ -22,5 +22,5 @@
 #define hipMemcpyDeviceToHost cudaMemcpyDeviceToHost
 #define hipMemcpyDeviceToDevice cudaMemcpyDeviceToDevice
 #define hipLaunchCooperativeKernel cudaLaunchCooperativeKernel
-#define hipLaunchKernelGGL(kernel, grid, block, shared, stream, ...) \
-  kernel<<<grid, block, shared, stream>>>(__VA_ARGS__)
+#define hipLaunchKernelGGL(kernel, grid, block, shared, queue, ...) \
+  kernel<<<grid, block, shared, queue>>>(__VA_ARGS__)

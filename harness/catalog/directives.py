@@ -1,0 +1,51 @@
+"""The `#!POPCORN` lines of a submission, which name its problem and its GPUs."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.errors import InputError, unknown
+
+_LINE = re.compile(r"\s*(?:#|//)\s*!POPCORN\b(.*)", re.IGNORECASE)
+_KINDS = {"leaderboard": "leaderboard", "gpu": "gpus", "gpus": "gpus"}
+
+
+@dataclass(frozen=True)
+class Directives:
+    leaderboard: str | None = None
+    gpus: tuple[str, ...] = ()
+    leaderboard_place: str = ""
+
+
+def read_directives(source: str, path: Path) -> Directives:
+    found: dict[str, tuple[list[str], str]] = {}
+    for number, words in directive_lines(source):
+        place = f"{path}:{number}"
+        if len(words) < 2:
+            raise InputError(f"{place}: expected `#!POPCORN leaderboard NAME` or `#!POPCORN gpu NAME`")
+        kind, names = _KINDS.get(words[0].lower()), words[1:]
+        if kind is None:
+            raise InputError(f"{place}: {unknown('#!POPCORN line', words[0], _KINDS)}")
+        names = names[:1] if kind == "leaderboard" else names
+        earlier, earlier_place = found.setdefault(kind, (names, place))
+        if " ".join(earlier).lower() != " ".join(names).lower():
+            raise InputError(f"{place}: {earlier_place} has already named {' '.join(earlier)[:80]}")
+    boards, place = found.get("leaderboard", ([], ""))
+    return Directives(next(iter(boards), None), tuple(found.get("gpus", ([], ""))[0]), place)
+
+
+def directive_lines(source: str) -> Iterator[tuple[int, list[str]]]:
+    """Each one's number and words, without a comment at its end."""
+    for number, line in enumerate(source.lstrip("\ufeff").split("\n"), 1):
+        if match := _LINE.match(line):
+            yield number, match[1].partition("#")[0].replace(",", " ").split()
+
+
+def same_hardware(first: str, second: str) -> bool:
+    """GPU MODE leaves the count out for one GPU, and writes an MI300X without its X."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"(?<=mi\d{3})x(?!\d)|x1$", "", name.lower())
+
+    return plain(first) == plain(second)

@@ -1,0 +1,1 @@
+"""What GPU MODE's tools speak: the evaluator's log protocol, and the submit client."""

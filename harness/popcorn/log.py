@@ -1,0 +1,53 @@
+"""Results as the `key: value` lines that kernelbot reads."""
+
+import base64
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from harness.report import CaseReport, Mode, Verdict
+
+# kernelbot reads the pipe only after we have ended, so the whole log must fit into it.
+_MAX_ERROR_CHARACTERS = 1500
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one line of the cases file. Without an `error`, it passed."""
+
+    line: str
+    case: CaseReport | None = None
+    error: str = ""
+    verdict: Verdict = Verdict.PASS
+    profile: str = ""
+
+
+def log_text(mode: Mode, outcomes: Sequence[Outcome]) -> str:
+    kind = "test" if mode == Mode.TEST else "benchmark"
+    pairs: list[tuple[str, object]] = [(f"{kind}-count", len(outcomes))]
+    for index, outcome in enumerate(outcomes):
+        pairs += [(f"{kind}.{index}.{key}", value) for key, value in _fields(mode, outcome)]
+    pairs.append(("check", "fail" if any(outcome.error for outcome in outcomes) else "pass"))
+    return "".join(f"{key}: {_on_one_line(str(value))}\n" for key, value in pairs)
+
+
+def _fields(mode: Mode, outcome: Outcome) -> Iterator[tuple[str, object]]:
+    yield "spec", outcome.line
+    if outcome.error or outcome.case is None:
+        yield from (("status", "fail"), ("error", outcome.error[:_MAX_ERROR_CHARACTERS]))
+    elif mode == Mode.TEST:
+        yield "status", "pass"
+    elif mode == Mode.PROFILE:
+        yield "report", base64.b64encode(outcome.profile.encode(), b"+*").decode()
+    else:
+        samples = [sample for launch in outcome.case.samples_ns for sample in launch]
+        deviation = statistics.stdev(samples)
+        # kernelbot scores `mean`, so that is where the case's time goes, though it is a median.
+        yield from (("runs", len(samples)), ("mean", float(outcome.case.time_ns or 0)))
+        yield from (("std", deviation), ("err", deviation / len(samples) ** 0.5))
+        yield from (("best", float(min(samples))), ("worst", float(max(samples))))
+
+
+def _on_one_line(text: str) -> str:
+    """An author's text must not start a line of its own. kernelbot shows a spelt-out \\n as a line break."""
+    return "".join(c if c.isprintable() else " " for c in "\\n".join(text.splitlines()))

@@ -1,0 +1,49 @@
+"""Keeps ranks out of the memory, environment and descriptors of the judge and of whoever started it, sandbox or not.
+
+Linux guards all three with its check for ptrace. Each step closes that for another kind of machine.
+"""
+
+import ctypes
+import os
+import struct
+
+_SET_DUMPABLE, _DROP_FROM_BOUNDING_SET, _SET_NO_NEW_PRIVILEGES = 4, 24, 38
+_CAPABILITY_FORMAT, _CAP_SYS_PTRACE = 0x20080522, 19
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_ASK_FOR_VERSION, _PATH_BENEATH, _MOVE_BETWEEN_FOLDERS = 1, 1, 1 << 13
+_libc = ctypes.CDLL(None)
+
+
+def hide_this_process() -> None:
+    """From others of the same user, on any kernel."""
+    _libc.prctl(_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def keep_out_of_other_processes() -> None:
+    """For this thread and all that descend from it. They can still reach one another."""
+    _libc.prctl(_SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+    _drop_ptrace_capability()
+    _enter_landlock_domain()
+
+
+def _drop_ptrace_capability() -> None:
+    """Root may not look into a process that has a capability which it lacks."""
+    _libc.prctl(_DROP_FROM_BOUNDING_SET, _CAP_SYS_PTRACE, 0, 0, 0)
+    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_FORMAT, 0), (ctypes.c_uint32 * 6)()
+    if _libc.capget(header, sets) == 0:
+        for index in range(3):
+            sets[index] &= ~(1 << _CAP_SYS_PTRACE)
+        _libc.capset(header, sets)
+
+
+def _enter_landlock_domain() -> None:
+    """Any domain forbids ptrace out of it, so this one grants the only right that it handles. From Linux 5.19 on."""
+    if _libc.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), _ASK_FOR_VERSION) < 2:
+        return
+    ruleset = _libc.syscall(_CREATE_RULESET, struct.pack("Q", _MOVE_BETWEEN_FOLDERS), ctypes.c_size_t(8), 0)
+    if ruleset >= 0:
+        root = os.open("/", os.O_PATH)
+        if _libc.syscall(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", _MOVE_BETWEEN_FOLDERS, root), 0) == 0:
+            _libc.syscall(_RESTRICT_SELF, ruleset, 0)
+        os.close(root)
+        os.close(ruleset)
