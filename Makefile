@@ -2,10 +2,13 @@ PY := .venv/bin/python
 SETUP := pyproject.toml constraints.txt scripts/make_env.sh
 NATIVE = $(shell find harness submissions tests -name '*.h' -o -name '*.cpp' -o -name '*.hip')
 
-.PHONY: run env test test-slow lint format bench gpu-check
+.PHONY: run serve env test test-slow lint format bench gpu-check
 
 run: .venv/.core  ## Time cpu_simd beside torch_collectives and the limit
 	$(PY) eval.py compare cpu_simd torch_collectives --device cpu
+
+serve: .venv/.server  ## Start a leaderboard on this machine; options go into ARGS
+	$(PY) eval.py serve $(ARGS)
 
 env: .venv/.dev  ## Create .venv with the development tools
 
@@ -26,7 +29,7 @@ format: .venv/.dev
 	.venv/bin/clang-format -i $(NATIVE)
 	$(PY) -m ruff check --fix .
 
-bench: .venv/.core  ## Measure the speed targets; wants a quiet machine
+bench: .venv/.dev  ## Measure the speed targets; wants a quiet machine
 	$(PY) -m benchmarks.targets $(ONLY)
 
 gpu-check: .venv/.dev  ## The GPU tests and benchmarks; writes gpu-check.md
@@ -36,6 +39,10 @@ gpu-check: .venv/.dev  ## The GPU tests and benchmarks; writes gpu-check.md
 	scripts/make_env.sh
 	touch $@
 
+.venv/.server: $(SETUP)
+	scripts/make_env.sh server
+	touch $@ .venv/.core
+
 .venv/.dev: $(SETUP)
 	scripts/make_env.sh dev
-	touch $@ .venv/.core
+	touch $@ .venv/.core .venv/.server

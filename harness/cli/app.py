@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from harness.cli import authoring, compiling, doctor
+from harness.cli import admin, authoring, compiling, doctor, serving, submitting
 from harness.cli.running import run_command
 from harness.cli.text import harmless
 from harness.errors import InputError
@@ -39,6 +39,10 @@ app.command("new")(authoring.new)
 app.command("pack")(authoring.pack)
 app.command("compile")(compiling.compile_kernels)
 app.command("doctor")(doctor.doctor)
+app.command("submit")(submitting.submit)
+app.command("serve")(serving.serve)
+app.command("runner")(serving.run_jobs)
+app.add_typer(admin.app, name="admin")
 
 
 def main() -> NoReturn:

@@ -1,0 +1,154 @@
+"""The commands that keep running: serve and runner. What needs an extra is imported only when they start."""
+
+import contextlib
+import importlib.util
+import logging
+import signal
+import socket
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from harness.catalog.competition import load_competition
+from harness.cli.text import one_line
+from harness.errors import InputError
+from harness.leaderboard.settings import DEFAULT_DATA, DEFAULT_PORT, LOOPBACK, MAX_ID, Quota
+
+if TYPE_CHECKING:
+    from harness.leaderboard.runner.host import LocalHost
+    from harness.leaderboard.store.database import Database
+    from harness.leaderboard.work import Description
+
+_MODULES = {
+    "server": ("alembic", "fastapi", "jinja2", "psycopg", "python_multipart", "sqlalchemy", "uvicorn"),
+    "ray": ("ray",),
+}
+DataOption = Annotated[
+    Path, typer.Option("--data", metavar="DIR", envvar="MOE_ARENA_DATA", help="The folder of the SQLite database.")
+]
+DatabaseOption = Annotated[
+    str | None,
+    typer.Option("--database", metavar="URL", envvar="MOE_ARENA_DATABASE", help="postgresql://…, in place of SQLite."),
+]
+DeviceOption = Annotated[str, typer.Option(metavar="NAME", help="What jobs run on: auto, cpu, cuda or rocm.")]
+NameOption = Annotated[
+    str | None, typer.Option("--name", metavar="NAME", help="Of this machine. Default: its host name.")
+]
+
+
+def serve(
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="0.0.0.0 opens it to other machines.")] = LOOPBACK,
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes a free one.")] = DEFAULT_PORT,
+    data: DataOption = DEFAULT_DATA,
+    database: DatabaseOption = None,
+    competition: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Its boards, in place of one for each shipped problem.")
+    ] = None,
+    runner: Annotated[bool, typer.Option(help="Judge on this machine too.")] = True,
+    device: DeviceOption = "auto",
+    name: NameOption = None,
+    max_waiting: Annotated[
+        int, typer.Option(metavar="N", min=1, max=MAX_ID, help="Submissions of one user that may wait at once.")
+    ] = Quota.waiting,
+    max_hourly: Annotated[
+        int, typer.Option(metavar="N", min=1, max=MAX_ID, help="Submissions of one user in an hour.")
+    ] = Quota.hourly,
+) -> None:
+    """Start a leaderboard: its pages, its API and a runner."""
+    require_extra("server")
+    from harness.leaderboard import server
+    from harness.leaderboard.store import boards, users
+
+    _start_logging()
+    loaded = load_competition(competition) if competition else None
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(server.listen(host, port))
+        store = stack.enter_context(connected(data, database, create=True))
+        machine = _this_machine(name, device, store) if runner else None
+        with store.write() as session:
+            if loaded:
+                boards.load(session, loaded)
+            if machine:
+                boards.open_for_catalog(session, machine[1].keys)
+            notes = boards.refresh(session) or ([] if boards.every(session) else ["no boards yet; see `admin load`"])
+            token = users.add_first_admin(session)
+        for note in notes:
+            logging.getLogger("harness").warning("%s", one_line(note))
+        if token:
+            print(f"Admin token, shown only now: {token}", flush=True)
+        address = f"[{host}]" if ":" in host else host
+        print(f"Serving http://{address}:{listener.getsockname()[1]} from {one_line(store.name)}", flush=True)
+        if machine:
+            stack.enter_context(server.running_beside(store, *machine))
+        server.serve(store, Quota(max_waiting, max_hourly), listener)
+
+
+def run_jobs(
+    data: DataOption = DEFAULT_DATA,
+    database: DatabaseOption = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Judge on every node of this Ray cluster, not here.")
+    ] = None,
+    device: DeviceOption = "auto",
+    name: NameOption = None,
+) -> None:
+    """Judge a leaderboard's jobs, on this machine or on a Ray cluster."""
+    require_extra("server")
+    from harness.leaderboard.runner.fleet import run_fleet
+    from harness.leaderboard.runner.loop import Runner
+
+    if ray is not None and name is not None:
+        raise InputError("--name does not go with --ray, where machines have their nodes' host names")
+    _start_logging()
+    with connected(data, database) as store:
+        if ray is None:
+            machine = _this_machine(name, device, store)
+            Runner(store, *machine, _set_by_signals()).run()
+        else:
+            require_extra("ray")
+            from harness.leaderboard.runner import ray_hosts
+
+            ray_hosts.connect(ray)
+            run_fleet(store, lambda: ray_hosts.live_hosts(device), _set_by_signals())
+
+
+def require_extra(extra: str) -> None:
+    if missing := [module for module in _MODULES[extra] if importlib.util.find_spec(module) is None]:
+        raise InputError(f'{missing[0]} is not installed; in a clone, run `pip install ".[{extra}]"`')
+
+
+def connected(data: Path, address: str | None, create: bool = False) -> contextlib.closing["Database"]:
+    require_extra("server")
+    from harness.leaderboard.store.database import open_database
+
+    return contextlib.closing(open_database(data, address, create=create))
+
+
+def _this_machine(name: str | None, device: str, store: "Database") -> tuple["LocalHost", "Description"]:
+    from harness.leaderboard.runner.host import LocalHost
+
+    name = socket.gethostname() if name is None else name.strip()
+    if not (name.isprintable() and 0 < len(name) <= 100):
+        raise InputError("--name takes 1 to 100 printable characters")
+    machine = LocalHost(name, device)
+    description = machine.describe()
+    for folder in description.readable:
+        if store.file and store.file.is_relative_to(Path(folder).resolve()):
+            raise InputError(f"{store.file}: submissions can read all of {folder}; choose a --data outside it")
+    return machine, description
+
+
+def _set_by_signals() -> threading.Event:
+    """So that Ctrl-C and SIGTERM hand the running jobs back."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        # From another thread, since this one may be holding the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    return stop
+
+
+def _start_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", level=logging.WARNING)
+    logging.getLogger("harness").setLevel(logging.INFO)

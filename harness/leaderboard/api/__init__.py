@@ -1,0 +1,1 @@
+"""The HTTP interface that popcorn-cli speaks."""

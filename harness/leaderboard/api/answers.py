@@ -1,0 +1,134 @@
+"""A submission in the forms that popcorn-cli reads."""
+
+import base64
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from harness.leaderboard.api import models
+from harness.leaderboard.status import Status, status_of
+from harness.leaderboard.store.results import report_of
+from harness.leaderboard.store.schema import OPEN, QUEUED, RUNNING, Submission
+from harness.leaderboard.text import duration, iso_moment, printable
+from harness.popcorn.log import Outcome, log_text
+from harness.report import CaseReport, Mode, Report, Verdict
+
+_JOB_STATUS = {
+    QUEUED: "pending",
+    RUNNING: "running",
+    Verdict.PASS.value: "succeeded",
+    Verdict.TIMEOUT.value: "timed_out",
+}
+_MAX_DETAIL_CHARACTERS = 4000
+
+
+def summary(submission: Submission) -> models.Summary:
+    run = models.RunSummary(gpu_type=submission.board.hardware, score=_seconds(submission.score_ns))
+    return models.Summary(**_heading(submission), runs=[run] if submission.result_id else [])
+
+
+def details(session: Session, submission: Submission) -> models.Details:
+    status, report = status_of(session, submission), _report(submission)
+    line = models.RunnerQueue(gpu=submission.board.hardware, queued_jobs=(status.place_in_queue or 1) - 1)
+    return models.Details(
+        **_heading(submission),
+        leaderboard_id=submission.board_id,
+        user_id=str(submission.user_id or ""),
+        code=submission.source.text if submission.source else "",
+        runs=_runs(submission, report) if status.done else [],
+        job=models.Job(status=_JOB_STATUS.get(status.state, "failed"), error=_error(status, report)),
+        runner_queue=line if status.state == QUEUED else None,
+        status=status,
+        report=report.to_json() if report and status.done else None,
+    )
+
+
+def last_event(submission: Submission, status: Status) -> tuple[str, dict[str, Any]]:
+    """Of the event stream. A kernel that fails still has a result; only a run without a report is an error."""
+    report = _report(submission)
+    if report is None or submission.result is None:
+        return "error", {"detail": status.message, "submission_id": submission.id}
+    printed = "".join(f"[rank {rank}] {line}\n" for rank, text in report.output.items() for line in text.splitlines())
+    logs = {"stdout": printable(printed), "stderr": _error(status, report) or ""}
+    runs: dict[str, dict[str, Any]] = {
+        run.mode: {
+            "start": run.start_time,
+            "end": run.end_time,
+            "run": {"passed": run.passed, "result": run.result} | logs,
+        }
+        for run in _runs(submission, report)
+    }
+    if report.mode == Mode.PROFILE:
+        trace = base64.b64encode(submission.result.trace or b"").decode()
+        runs[Mode.PROFILE.value]["profile"] = {"profiler": "torch.profiler", "trace": trace, "download_url": None}
+    lines = [f"{status.state}: {status.message}", *filter(None, [status.unranked])]
+    lines += [f"{case.name}: {duration(case.time_ns)}" for case in report.cases if case.time_ns]
+    lines += [f"score: {duration(report.score_ns)}"] if report.score_ns else []
+    result = {"success": report.verdict != Verdict.FAULT, "runs": runs}
+    return "result", {"submission_id": submission.id, "results": [result], "reports": lines}
+
+
+def _heading(submission: Submission) -> dict[str, Any]:
+    return {
+        "id": submission.id,
+        "leaderboard_name": submission.board.name,
+        "file_name": submission.file_name,
+        "submission_time": iso_moment(submission.created_at),
+        "done": submission.job.state not in OPEN,
+    }
+
+
+def _report(submission: Submission) -> Report | None:
+    return report_of(submission.result) if submission.result else None
+
+
+def _runs(submission: Submission, report: Report | None) -> list[models.Run]:
+    if report is None or (result := submission.result) is None:
+        return []
+
+    def run(mode: Mode, cases: list[CaseReport], passed: bool, score_ns: float | None = None) -> models.Run:
+        return models.Run(
+            mode=mode.value,
+            secret=False,
+            runner=submission.board.hardware,
+            score=_seconds(score_ns),
+            passed=passed,
+            start_time=iso_moment(result.started_at),
+            end_time=iso_moment(result.ended_at),
+            result=_log(mode, cases) | {"check": "pass" if passed else "fail"},
+        )
+
+    passed = report.verdict == Verdict.PASS
+    if report.mode != Mode.LEADERBOARD:
+        return [run(report.mode, report.cases, passed)]
+    timed, tested = ([case for case in report.cases if bool(case.time_ns) == is_timed] for is_timed in (True, False))
+    ranked = run(Mode.LEADERBOARD, timed, passed, result.score_ns)
+    # The client calls an entry ranked only if it sees a public run and a secret one. Our one run is both.
+    secret = ranked.model_copy(update={"secret": True, "score": None})
+    return [run(Mode.TEST, tested, passed or bool(timed)), ranked, secret]
+
+
+def _log(mode: Mode, cases: list[CaseReport]) -> dict[str, str | int]:
+    outcomes = []
+    for case in cases:
+        error = "" if case.verdict == Verdict.PASS else case.message or case.verdict.value
+        if mode in (Mode.BENCHMARK, Mode.LEADERBOARD) and not case.samples_ns:
+            error = error or "right, but not timed"
+        outcomes.append(Outcome("; ".join(f"{key}: {value}" for key, value in case.spec.items()), case, error))
+    pairs = (line.partition(": ") for line in log_text(mode, outcomes).splitlines())
+    return {key: int(value) if key.endswith("-count") else value for key, _, value in pairs}
+
+
+def _error(status: Status, report: Report | None) -> str | None:
+    """The only words about a failure that popcorn-cli shows, so they include the traceback's end."""
+    if not status.done or status.state == Verdict.PASS:
+        return status.unranked
+    parts = [f"{status.state}: {status.message}"]
+    if report:
+        parts.append(report.detail[-_MAX_DETAIL_CHARACTERS:].strip())
+        parts += [f"reproduce: {report.reproduce}"] if report.reproduce else []
+    return printable("\n".join(filter(None, parts)))
+
+
+def _seconds(nanoseconds: float | None) -> float | None:
+    return None if nanoseconds is None else nanoseconds / 1e9

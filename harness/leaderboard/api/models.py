@@ -1,0 +1,116 @@
+"""The bodies of the API. Their names are popcorn-cli's; `score` is in seconds."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from harness.leaderboard.status import Status
+
+
+class Error(BaseModel):
+    detail: str
+
+
+class Health(BaseModel):
+    status: str
+    machines_in_service: int
+
+
+class Leaderboard(BaseModel):
+    id: int
+    name: str
+    description: str
+    deadline: str | None
+    gpu_types: list[str]
+    task: dict[str, Any]
+
+
+class RunnerQueue(BaseModel):
+    runner: str = "moe-arena"
+    gpu: str
+    queued_jobs: int
+
+
+class Receipt(BaseModel):
+    id: int
+
+
+class Accepted(BaseModel):
+    details: Receipt
+    status: str = "accepted"
+    runner_queue: RunnerQueue
+
+
+class Run(BaseModel):
+    mode: str
+    secret: bool
+    runner: str
+    score: float | None
+    passed: bool
+    start_time: str
+    end_time: str
+    result: dict[str, str | int]
+
+
+class Job(BaseModel):
+    status: str
+    error: str | None
+
+
+class Details(BaseModel):
+    id: int
+    leaderboard_id: int
+    leaderboard_name: str
+    file_name: str
+    user_id: str
+    submission_time: str
+    done: bool
+    code: str
+    runs: list[Run]
+    job: Job
+    runner_queue: RunnerQueue | None
+    status: Status
+    report: dict[str, Any] | None = Field(description="As `--json` writes it, once the run is over.")
+
+
+class RunSummary(BaseModel):
+    gpu_type: str
+    score: float | None
+
+
+class Summary(BaseModel):
+    id: int
+    leaderboard_name: str
+    file_name: str
+    submission_time: str
+    done: bool
+    runs: list[RunSummary]
+
+
+class Ranked(BaseModel):
+    rank: int
+    tied: bool
+    final: bool
+    submission_id: int
+    submission_name: str
+    submission_time: str
+    submission_score: float
+    score_interval: tuple[float, float]
+    leaderboard_name: str
+    user_id: str
+    user_name: str
+    gpu_type: str
+
+
+class Withdrawn(BaseModel):
+    status: str = "withdrawn"
+    submission_id: int
+
+
+class Invitation(BaseModel):
+    code: str = Field(max_length=200)
+
+
+class Joined(BaseModel):
+    status: str = "ok"
+    leaderboards: list[str]

@@ -1,0 +1,215 @@
+"""The routes. docs/leaderboard.md lists them, and /openapi.json describes them."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator
+from http import HTTPStatus
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from fastapi.security import APIKeyHeader
+from sqlalchemy.orm import Session
+
+from harness.leaderboard.api import answers, models
+from harness.leaderboard.errors import DatabaseUnavailable
+from harness.leaderboard.settings import MAX_ID, MAX_PAGE
+from harness.leaderboard.status import Status, status_of
+from harness.leaderboard.store import boards, machines, rankings, submissions, users
+from harness.leaderboard.store.database import Database
+from harness.leaderboard.store.schema import Submission
+from harness.leaderboard.text import iso_moment
+from harness.leaderboard.uploads import Intake, parse_mode, read_form
+from harness.popcorn.client import TOKEN_HEADER
+
+_POLL_SECONDS = 0.5
+_KEEP_ALIVE_SECONDS = 15
+_FILE = {"type": "object", "required": ["file"], "properties": {"file": {"type": "string", "format": "binary"}}}
+# Declared by hand, since FastAPI would read a declared file before it looks at the token.
+_UPLOAD = {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FILE}}}}
+
+router = APIRouter(responses={status: {"model": models.Error} for status in ("4XX", "503")})
+
+
+async def _intake(request: Request) -> Intake:
+    intake: Intake = request.app.state.intake
+    return intake
+
+
+async def _database(request: Request) -> Database:
+    return (await _intake(request)).database
+
+
+Store = Annotated[Database, Depends(_database)]
+Uploads = Annotated[Intake, Depends(_intake)]
+Token = Annotated[str | None, Depends(APIKeyHeader(name=TOKEN_HEADER, auto_error=False))]
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
+Offset = Annotated[int, Query(ge=0, le=MAX_ID - 2 * MAX_PAGE)]
+ModeName = Annotated[str, Path(description="test, benchmark, leaderboard or profile")]
+
+
+@router.get("/health")
+def health(database: Store) -> models.Health:
+    with database.read() as session:
+        return models.Health(status="ok", machines_in_service=machines.in_service(session))
+
+
+@router.get("/leaderboards")
+def leaderboards(database: Store) -> list[models.Leaderboard]:
+    listed: dict[str, models.Leaderboard] = {}
+    with database.read() as session:
+        for board in boards.every(session):
+            entry = models.Leaderboard(
+                id=board.id,
+                name=board.name,
+                description=board.description,
+                deadline=None if board.deadline is None else iso_moment(board.deadline),
+                gpu_types=[],
+                task={"description": board.description, "version": board.problem_version, "templates": board.templates},
+            )
+            listed.setdefault(board.name, entry).gpu_types.append(board.hardware)
+    return list(listed.values())
+
+
+@router.get("/gpus/{board}")
+def gpus(database: Store, board: str) -> list[str]:
+    with database.read() as session:
+        return list(dict.fromkeys(each.hardware for each in boards.named(session, board)))
+
+
+@router.get("/submissions/{board}/{gpu}")
+def ranking(database: Store, board: str, gpu: str, limit: Limit = 100, offset: Offset = 0) -> list[models.Ranked]:
+    """Each author's best entry. Tied entries share a rank."""
+    with database.read() as session:
+        found = boards.find(session, board, gpu)
+        rows = rankings.ranking(session, found, limit, offset)
+    return [
+        models.Ranked(
+            rank=row.rank,
+            tied=row.is_tied,
+            final=row.is_final,
+            submission_id=row.submission_id,
+            submission_name=row.file_name,
+            submission_time=iso_moment(row.created_at),
+            submission_score=row.score_ns / 1e9,
+            score_interval=(row.low_ns / 1e9, row.high_ns / 1e9),
+            leaderboard_name=found.name,
+            user_id=str(row.user_id),
+            user_name=row.user_name,
+            gpu_type=found.hardware,
+        )
+        for row in rows
+        if row.rank and row.score_ns and row.low_ns and row.high_ns
+    ]
+
+
+@router.get("/user/submissions")
+def own_submissions(
+    database: Store, token: Token, leaderboard: str | None = None, limit: Limit = 20, offset: Offset = 0
+) -> list[models.Summary]:
+    with database.read() as session:
+        user = users.authenticate(session, token)
+        chosen = boards.named(session, leaderboard) if leaderboard else None
+        return [answers.summary(each) for each in submissions.of_user(session, user, chosen, limit, offset)]
+
+
+@router.get("/user/submissions/{submission_id}")
+def submission(database: Store, token: Token, submission_id: int) -> models.Details:
+    with database.read() as session:
+        return answers.details(session, _readable(session, token, submission_id))
+
+
+@router.get("/user/submissions/{submission_id}/status")
+def status(database: Store, token: Token, submission_id: int) -> Status:
+    """Small enough to poll every second."""
+    with database.read() as session:
+        return status_of(session, _readable(session, token, submission_id))
+
+
+@router.get(
+    "/user/submissions/{submission_id}/trace",
+    response_class=Response,
+    responses={200: {"content": {"application/zip": {}}}},
+)
+def trace(database: Store, token: Token, submission_id: int) -> Response:
+    with database.read() as session:
+        return Response(submissions.trace_of(_readable(session, token, submission_id)), media_type="application/zip")
+
+
+@router.delete("/user/submissions/{submission_id}")
+def withdraw(database: Store, token: Token, submission_id: int) -> models.Withdrawn:
+    """Takes it out of the queue and the ranking. Nothing is erased."""
+    with database.write() as session:
+        user = users.authenticate(session, token)
+        submissions.withdraw(session, submissions.find(session, submission_id), user, time.time())
+    return models.Withdrawn(submission_id=submission_id)
+
+
+@router.post("/user/join")
+def join(database: Store, token: Token, invitation: models.Invitation) -> models.Joined:
+    with database.write() as session:
+        return models.Joined(leaderboards=users.join(session, users.authenticate(session, token), invitation.code))
+
+
+@router.post("/submission/{board}/{gpu}/{mode}", status_code=HTTPStatus.ACCEPTED.value, openapi_extra=_UPLOAD)
+async def submit(
+    intake: Uploads, token: Token, board: str, gpu: str, mode: ModeName, request: Request
+) -> models.Accepted:
+    """Answers once the file is stored."""
+    return await _take(intake, token, board, gpu, mode, request)
+
+
+@router.post(
+    "/{board}/{gpu}/{mode}",
+    response_class=StreamingResponse,
+    responses={200: {"content": {"text/event-stream": {}}}},
+    openapi_extra=_UPLOAD,
+)
+async def submit_and_follow(
+    intake: Uploads, token: Token, board: str, gpu: str, mode: ModeName, request: Request
+) -> Response:
+    """Events: `status`, then one `result` or `error`. The run goes on if the client leaves."""
+    accepted = await _take(intake, token, board, gpu, mode, request)
+    events = _events(intake.database, accepted.details.id)
+    return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
+
+
+def _readable(session: Session, token: str | None, submission_id: int) -> Submission:
+    return submissions.find_readable(session, submission_id, users.authenticate(session, token), time.time())
+
+
+async def _take(
+    intake: Intake, token: str | None, board: str, gpu: str, mode: str, request: Request
+) -> models.Accepted:
+    await run_in_threadpool(intake.check, token, board, gpu)
+    chosen = parse_mode(mode)
+    async with read_form(request) as form:
+        receipt = await intake.accept(token, board, gpu, chosen, form)
+    line = models.RunnerQueue(gpu=receipt.hardware, queued_jobs=receipt.queued_jobs)
+    return models.Accepted(details=models.Receipt(id=receipt.submission_id), runner_queue=line)
+
+
+async def _events(database: Database, submission_id: int) -> AsyncIterator[str]:
+    def look() -> tuple[str, dict[str, Any]]:
+        try:
+            with database.read() as session:
+                found = submissions.find(session, submission_id)
+                if (now := status_of(session, found)).done:
+                    return answers.last_event(found, now)
+                words = f"{now.state}: {now.message}"
+        except DatabaseUnavailable:
+            words = "is stored; waiting for the database"
+        return "status", {"message": f"submission {submission_id} {words}", "submission_id": submission_id}
+
+    sent, sent_at = "", 0.0
+    while True:
+        kind, data = await run_in_threadpool(look)
+        event = f"event: {kind}\ndata: {json.dumps(data)}\n\n"
+        if event != sent or time.monotonic() - sent_at > _KEEP_ALIVE_SECONDS:
+            sent, sent_at = event, time.monotonic()
+            yield event
+        if kind != "status":
+            return
+        await asyncio.sleep(_POLL_SECONDS)

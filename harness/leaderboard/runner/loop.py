@@ -1,0 +1,184 @@
+"""Keeps one machine busy: claims a job, follows it, checks the machine after a crash, and writes the outcome down."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from sqlalchemy.orm import Session
+
+from harness.catalog.problems import DEFAULT_PROBLEM
+from harness.catalog.submissions import REFERENCE
+from harness.errors import InputError
+from harness.leaderboard.errors import DatabaseUnavailable
+from harness.leaderboard.runner.host import TICK_SECONDS, Host, HostLost
+from harness.leaderboard.store import finals, leases, machines, queue
+from harness.leaderboard.store.database import Database, now
+from harness.leaderboard.store.leases import Lease, Setback
+from harness.leaderboard.store.schema import Machine
+from harness.leaderboard.text import printable
+from harness.leaderboard.work import Description, Entry, Order, Outcome, Progress
+from harness.report import Mode, Verdict
+
+SELF_CHECK = Order(DEFAULT_PROBLEM, None, Mode.TEST, [Entry(REFERENCE, None)], suite="smoke")
+_MAY_BE_THE_MACHINE = {Verdict.CRASH, Verdict.TIMEOUT, Verdict.FAULT}
+_HEARTBEAT_SECONDS = 2
+_FINALS_SECONDS = 2
+_RETRY_SECONDS = 1
+
+log = logging.getLogger(__name__)
+Answer = TypeVar("Answer")
+
+
+class Superseded(InputError):
+    """Another runner has registered this machine."""
+
+
+class _Interrupted(Exception):
+    """The run is given up: the runner stops, or the job was withdrawn or must make way."""
+
+
+class Runner:
+    def __init__(self, database: Database, host: Host, description: Description, stop: threading.Event) -> None:
+        self._database, self._host, self._description, self._stop = database, host, description, stop
+        self._mark = ""
+        self._finals_looked_for = self._beat_at = 0.0
+
+    def run(self) -> None:
+        """Until `stop` is set. It outlasts a database that is away."""
+        name = self._host.name
+        with contextlib.suppress(_Interrupted):
+            self._mark = self._write(lambda session: machines.register(session, name, self._description))
+            log.info("%s judges as %s", name, self._description.hardware.key)
+        while not self._stop.is_set():
+            try:
+                if not self._step():
+                    self._stop.wait(TICK_SECONDS)
+            except _Interrupted:
+                continue
+            except (DatabaseUnavailable, HostLost) as error:
+                log.warning("%s: %s", name, error)
+                self._stop.wait(_RETRY_SECONDS)
+            except Superseded:
+                raise
+            except Exception:
+                # The job's lease is given up by the next claim, a bounded number of times.
+                log.exception("%s: the runner failed, and goes on", name)
+                self._stop.wait(_RETRY_SECONDS)
+
+    def _step(self) -> bool:
+        """Whether there was anything to do. Looking takes no lock."""
+        self._begin_finals()
+        with self._database.read() as session:
+            machine = self._machine(session)
+            is_silent = now(session) - machine.seen_at > machines.SIGN_OF_LIFE_SECONDS
+            has_job = not machine.set_aside_for and queue.first_in_line(session, machine.hardware_keys)
+            has_work = has_job or leases.abandoned_jobs(session, machine)
+        if machine.wants_check:
+            self._set_state(self._check(None))
+        elif has_work or is_silent:
+            with self._database.write() as session:
+                lease = leases.claim(session, self._seen(session))
+            if lease:
+                self._judge(lease)
+        return bool(machine.wants_check or has_work)
+
+    def _begin_finals(self) -> None:
+        if time.monotonic() - self._finals_looked_for < _FINALS_SECONDS:
+            return
+        self._finals_looked_for = time.monotonic()
+        with self._database.read() as session:
+            if not finals.due(session, now(session)):
+                return
+        with self._database.write() as session:
+            for board in finals.due(session, now(session)):
+                log.info(
+                    "the final of %s on %s: %d heats", board.name, board.hardware, len(finals.begin(session, board))
+                )
+
+    def _judge(self, lease: Lease) -> None:
+        log.info("%s: job %d, attempt %d", self._host.name, lease.job_id, lease.attempt)
+        try:
+            outcome = self._follow(lease.order, lease)
+            if outcome.is_unfit:
+                self._set_state(outcome.fault)
+                raise _Interrupted
+            setback = Setback.FAULT if Verdict.FAULT in outcome.verdicts else None
+            if outcome.verdicts & _MAY_BE_THE_MACHINE and (trouble := self._check(lease)):
+                self._set_state(trouble)
+                setback = Setback.BROKEN_MACHINE
+        except HostLost as error:
+            outcome, setback = Outcome(fault=str(error)), Setback.LOST
+        except _Interrupted:
+            self._write(lambda session: leases.release(session, lease))
+            return
+        self._write(lambda session: leases.finish(session, lease, outcome, setback))
+        ending = setback.value if setback else ", ".join(sorted(verdict.value for verdict in outcome.verdicts))
+        log.info("%s: job %d: %s", self._host.name, lease.job_id, ending)
+
+    def _check(self, lease: Lease | None) -> str | None:
+        """What is wrong with the machine, going by a kernel that is known to be right."""
+        outcome = self._follow(SELF_CHECK, lease, Progress("checking that the machine is not to blame", 1))
+        if outcome.verdicts == {Verdict.PASS}:
+            return None
+        return f"the reference of {SELF_CHECK.problem} failed on it: {outcome.fault or outcome.reports[0].message}"
+
+    def _follow(self, order: Order, lease: Lease | None, shown: Progress | None = None) -> Outcome:
+        progress = Progress("starting")
+        with contextlib.closing(self._host.run(order)) as events:
+            for event in events:
+                if isinstance(event, Outcome):
+                    return event
+                progress = event or progress
+                # While the database is away the run goes on. Its outcome counts if the job is then still ours.
+                with contextlib.suppress(DatabaseUnavailable):
+                    self._beat(lease, shown or progress)
+                if self._stop.is_set():
+                    raise _Interrupted
+        raise HostLost("the run ended without an outcome")
+
+    def _beat(self, lease: Lease | None, progress: Progress) -> None:
+        if lease and lease.may_yield:
+            with self._database.read() as session:
+                following = queue.first_in_line(session, self._machine(session).hardware_keys)
+            if following and not following.is_background:
+                raise _Interrupted
+        if time.monotonic() - self._beat_at > _HEARTBEAT_SECONDS:
+            self._beat_at = time.monotonic()
+            with self._database.write() as session:
+                self._seen(session)
+                if lease and not leases.renew(session, lease, progress):
+                    raise _Interrupted
+
+    def _set_state(self, trouble: str | None) -> None:
+        def change(session: Session) -> None:
+            machine = self._seen(session)
+            machine.set_aside_for, machine.wants_check = trouble and printable(trouble[:1000], keep=""), False
+
+        self._write(change)
+        if trouble:
+            log.warning("%s is set aside until `admin check-machine`: %s", self._host.name, printable(trouble, keep=""))
+
+    def _machine(self, session: Session) -> Machine:
+        machine = session.get(Machine, self._host.name)
+        if machine is None or machine.runner != self._mark:
+            raise Superseded(f"another runner has taken over {self._host.name}; give each machine its own --name")
+        return machine
+
+    def _seen(self, session: Session) -> Machine:
+        machine = self._machine(session)
+        machine.seen_at = now(session)
+        return machine
+
+    def _write(self, change: Callable[[Session], Answer]) -> Answer:
+        """Tries until it is written, so the change must be safe to repeat."""
+        while True:
+            try:
+                with self._database.write() as session:
+                    return change(session)
+            except DatabaseUnavailable as error:
+                log.warning("%s: %s", self._host.name, error)
+                if self._stop.wait(_RETRY_SECONDS):
+                    raise _Interrupted from None

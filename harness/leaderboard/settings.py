@@ -1,0 +1,18 @@
+"""The limits of a leaderboard, and where its data is. The command line reads these without the extras."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+DEFAULT_DATA = Path("arena-data")
+LOOPBACK, DEFAULT_PORT = "127.0.0.1", 8000
+MAX_UPLOAD_BYTES = 1_000_000
+MAX_PAGE = 1000
+MAX_ID = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Quota:
+    """For each user. Organisers have none."""
+
+    waiting: int = 10
+    hourly: int = 60

@@ -1,0 +1,49 @@
+"""The machines that judge, and which of them are in service."""
+
+import dataclasses
+import secrets
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from harness.catalog.competition import hardware_key
+from harness.errors import InputError, unknown
+from harness.leaderboard.store.database import now
+from harness.leaderboard.store.schema import Machine
+from harness.leaderboard.work import Description
+
+SIGN_OF_LIFE_SECONDS = 10
+_SILENCE_SECONDS = 4 * SIGN_OF_LIFE_SECONDS
+
+
+def register(session: Session, name: str, description: Description) -> str:
+    """Takes the machine over from any earlier runner. Returns the new runner's mark."""
+    machine = session.get(Machine, name) or Machine(name=name)
+    machine.runner, machine.seen_at = secrets.token_hex(8), now(session)
+    machine.hardware = dataclasses.asdict(description.hardware)
+    machine.hardware_keys = [hardware_key(key) for key in description.keys.values()]
+    machine.wants_check = machine.set_aside_for is not None
+    session.add(machine)
+    return machine.runner
+
+
+def states(session: Session, hardware: str | None = None) -> list[tuple[Machine, str]]:
+    """Each machine, or each that has this hardware, with `in service`, `set aside` or `offline`."""
+    silent_before = now(session) - _SILENCE_SECONDS
+    return [
+        (each, "offline" if each.seen_at < silent_before else "set aside" if each.set_aside_for else "in service")
+        for each in session.scalars(select(Machine).order_by(Machine.name))
+        if hardware is None or hardware_key(hardware) in each.hardware_keys
+    ]
+
+
+def in_service(session: Session, hardware: str | None = None) -> int:
+    return sum(state == "in service" for _, state in states(session, hardware))
+
+
+def ask_for_check(session: Session, name: str) -> None:
+    """Its runner checks it, and puts it into service or aside as the check goes."""
+    known = {machine.name: machine for machine, _ in states(session)}
+    if name not in known:
+        raise InputError(unknown("machine", name, known))
+    known[name].wants_check = True

@@ -1,0 +1,94 @@
+"""Reads a board: its ranking, its records and its reference."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import func, select, tuple_
+from sqlalchemy.orm import Session
+
+from harness.leaderboard import ties
+from harness.leaderboard.store.schema import Board, CaseTimes, Record, Result, Standing, Submission, Tier, User
+
+_ORDER = Standing.tier, Standing.score_ns, Standing.submission_id
+
+
+@dataclass(frozen=True)
+class Row:
+    """An entry that failed in the final has no rank and no figures, and `note` says why."""
+
+    rank: int | None
+    is_tied: bool
+    is_final: bool
+    user_id: int
+    user_name: str
+    submission_id: int
+    file_name: str
+    created_at: float
+    score_ns: float | None
+    low_ns: float | None
+    high_ns: float | None
+    cases: CaseTimes
+    note: str | None
+
+
+@dataclass(frozen=True)
+class Milestone:
+    created_at: float
+    score_ns: float
+    user_name: str
+
+
+def ranking(session: Session, board: Board, limit: int, offset: int = 0) -> list[Row]:
+    # A place depends on all entries above, and a tie also on the next below. The index alone holds what that needs.
+    figures = select(Standing.tier, Standing.low_ns, Standing.high_ns, Standing.submission_id)
+    in_order = figures.where(Standing.board_id == board.id).order_by(*_ORDER)
+    above = session.connection().execute(in_order.limit(offset + limit + 1)).all()
+    places = ties.places((tier, low, high) for tier, low, high, _ in above)
+    page = {
+        row.submission_id: place for row, place in zip(above[offset : offset + limit], places[offset:], strict=False)
+    }
+    details = select(Standing, User.name, Submission.file_name, Submission.created_at).where(
+        Standing.submission_id.in_(page), User.id == Standing.user_id, Submission.id == Standing.submission_id
+    )
+    found = {row[0].submission_id: row for row in session.execute(details)}
+    return [_row(place, *found[submission_id]) for submission_id, place in page.items()]
+
+
+def size(session: Session, board: Board) -> int:
+    return session.execute(select(func.count()).where(Standing.board_id == board.id)).scalar_one()
+
+
+def row_of(session: Session, board: Board, user_id: int) -> Row | None:
+    """Where one author stands."""
+    own = session.get(Standing, (board.id, user_id))
+    if own is None:
+        return None
+    is_above = tuple_(*_ORDER) < (own.tier, own.score_ns, own.submission_id)
+    above = session.execute(select(func.count()).where(Standing.board_id == board.id, is_above)).scalar_one()
+    return ranking(session, board, 1, above)[0]
+
+
+def records(session: Session, board: Board) -> list[Milestone]:
+    query = select(Submission.created_at, Record.score_ns, User.name).where(
+        Record.board_id == board.id, Submission.id == Record.submission_id, User.id == Submission.user_id
+    )
+    return [Milestone(*row) for row in session.execute(query.order_by(Record.submission_id))]
+
+
+def reference(session: Session, board: Board) -> Result | None:
+    """The reference's ranked run on this version of the problem, once it has one."""
+    query = select(Result).where(
+        Submission.board_id == board.id,
+        Submission.user_id.is_(None),
+        Submission.problem_version == board.problem_version,
+        Submission.score_ns.is_not(None),
+        Result.id == Submission.result_id,
+    )
+    return session.scalar(query.limit(1))
+
+
+def _row(place: ties.Place, standing: Standing, user_name: str, file_name: str, created_at: float) -> Row:
+    entry = standing.user_id, user_name, standing.submission_id, file_name, created_at
+    if standing.tier == Tier.FAILED_FINAL:
+        return Row(None, False, True, *entry, None, None, None, [], standing.note)
+    figures = standing.score_ns, standing.low_ns, standing.high_ns, standing.cases
+    return Row(place.rank, place.is_tied, standing.tier == Tier.FINAL, *entry, *figures, None)

@@ -1,0 +1,213 @@
+"""The tables. A change here needs a revision under `migrations/versions`. Times are seconds since 1970."""
+
+from enum import IntEnum
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, Double, ForeignKey, Index, LargeBinary, MetaData, Text, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+# A case's name, time_ns and limit_ns.
+CaseTimes = list[dict[str, Any]]
+QUEUED, RUNNING, DONE, CANCELLED = "queued", "running", "done", "cancelled"
+OPEN = (QUEUED, RUNNING)
+PENDING, APPROVED = "pending", "approved"
+
+
+class Table(DeclarativeBase):
+    # Named constraints can be altered by later revisions, on SQLite too.
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {str: Text, float: Double, bytes: LargeBinary}
+
+
+class User(Table):
+    __tablename__ = "users"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    name_key: Mapped[str] = mapped_column(unique=True)
+    token_hash: Mapped[str] = mapped_column(unique=True)
+    is_admin: Mapped[bool]
+    created_at: Mapped[float]
+    revoked_at: Mapped[float | None]
+
+
+class Invitation(Table):
+    __tablename__ = "invitations"
+
+    code_hash: Mapped[str] = mapped_column(primary_key=True)
+    board_names: Mapped[list[str]] = mapped_column(JSON)
+    user_id: Mapped[int | None] = mapped_column(ForeignKey("users.id"))
+
+
+class Board(Table):
+    """One problem on one kind of hardware. It has a copy of the statement, so the server needs no problem's folder."""
+
+    __tablename__ = "boards"
+    __table_args__ = (UniqueConstraint("name", "hardware_key"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    hardware: Mapped[str]
+    hardware_key: Mapped[str]
+    competition: Mapped[str | None]
+    competition_description: Mapped[str] = mapped_column(default="")
+    deadline: Mapped[float | None]
+    by_invitation: Mapped[bool] = mapped_column(default=False)
+    problem: Mapped[str]
+    problem_version: Mapped[int]
+    aliases: Mapped[list[str]] = mapped_column(JSON)
+    summary: Mapped[str]
+    description: Mapped[str]
+    templates: Mapped[dict[str, str]] = mapped_column(JSON)
+    caveats: Mapped[list[str]] = mapped_column(JSON, default=list)
+    has_reference: Mapped[bool]
+    final_number: Mapped[int] = mapped_column(default=0)
+
+    def is_over(self, now: float) -> bool:
+        return self.deadline is not None and now >= self.deadline
+
+
+class Source(Table):
+    __tablename__ = "sources"
+
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    text: Mapped[str]
+
+
+class Job(Table):
+    """One run: of a submission, or of a heat of the final. The organiser's jobs have no user."""
+
+    __tablename__ = "jobs"
+    __table_args__ = (Index("ix_jobs_line", "state", "hardware_key", "is_background", "turn", "id"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    board_id: Mapped[int] = mapped_column(ForeignKey("boards.id"))
+    user_id: Mapped[int | None] = mapped_column(ForeignKey("users.id"))
+    hardware_key: Mapped[str]
+    submission_ids: Mapped[list[int]] = mapped_column(JSON, default=list)
+    final_number: Mapped[int | None]
+    is_background: Mapped[bool] = mapped_column(default=False)
+    turn: Mapped[int]
+    state: Mapped[str] = mapped_column(default=QUEUED)
+    attempt: Mapped[int] = mapped_column(default=0)
+    setbacks: Mapped[list[dict[str, str]]] = mapped_column(JSON, default=list)
+    machine: Mapped[str | None]
+    lease_until: Mapped[float | None]
+    activity: Mapped[str] = mapped_column(default="")
+    progress: Mapped[float] = mapped_column(default=0)
+    started_at: Mapped[float | None]
+
+
+class Submission(Table):
+    """An upload and its latest outcome. A board's reference is one too, with no user and no source."""
+
+    __tablename__ = "submissions"
+    __table_args__ = (
+        Index("ix_submissions_best", "board_id", "user_id", "score_ns", "id"),
+        Index("ix_submissions_board", "board_id", "id"),
+        Index("ix_submissions_user", "user_id", "created_at"),
+        Index("ix_submissions_review", "review"),
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    board_id: Mapped[int] = mapped_column(ForeignKey("boards.id"))
+    user_id: Mapped[int | None] = mapped_column(ForeignKey("users.id"))
+    mode: Mapped[str]
+    file_name: Mapped[str]
+    sha256: Mapped[str | None] = mapped_column(ForeignKey("sources.sha256"))
+    created_at: Mapped[float]
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
+    # No foreign key, since a result refers to its submission.
+    result_id: Mapped[int | None]
+    score_ns: Mapped[float | None]
+    problem_version: Mapped[int | None]
+    review: Mapped[str | None]
+    withdrawn_at: Mapped[float | None]
+    disqualified_for: Mapped[str | None]
+
+    board: Mapped[Board] = relationship()
+    user: Mapped[User | None] = relationship()
+    job: Mapped[Job] = relationship()
+    source: Mapped[Source | None] = relationship()
+    result: Mapped["Result | None"] = relationship(
+        primaryjoin="foreign(Submission.result_id) == Result.id", viewonly=True
+    )
+
+
+class Result(Table):
+    """Written once and never changed. `score_ns` is set only where it can be ranked on the job's board."""
+
+    __tablename__ = "results"
+    __table_args__ = (UniqueConstraint("submission_id", "job_id"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    submission_id: Mapped[int] = mapped_column(ForeignKey("submissions.id"))
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
+    machine: Mapped[str]
+    started_at: Mapped[float]
+    ended_at: Mapped[float]
+    verdict: Mapped[str]
+    message: Mapped[str]
+    score_ns: Mapped[float | None]
+    low_ns: Mapped[float | None]
+    high_ns: Mapped[float | None]
+    cases: Mapped[CaseTimes] = mapped_column(JSON, default=list)
+    flags: Mapped[list[str]] = mapped_column(JSON, default=list)
+    report: Mapped[bytes | None] = mapped_column(deferred=True)
+    trace: Mapped[bytes | None] = mapped_column(deferred=True)
+
+
+class Tier(IntEnum):
+    """Where a standing's score comes from. Rankings list the tiers in this order."""
+
+    FINAL = 0
+    RANKED_RUN = 1
+    FAILED_FINAL = 2
+
+
+class Standing(Table):
+    """Each author's best entry, kept up to date so that a ranking costs the same however many entries there are."""
+
+    __tablename__ = "standings"
+    __table_args__ = (
+        Index("ix_standings_order", "board_id", "tier", "score_ns", "submission_id", "low_ns", "high_ns"),
+    )
+
+    board_id: Mapped[int] = mapped_column(ForeignKey("boards.id"), primary_key=True)
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"), primary_key=True)
+    submission_id: Mapped[int] = mapped_column(ForeignKey("submissions.id"), unique=True)
+    result_id: Mapped[int] = mapped_column(ForeignKey("results.id"))
+    tier: Mapped[int]
+    score_ns: Mapped[float]
+    low_ns: Mapped[float]
+    high_ns: Mapped[float]
+    cases: Mapped[CaseTimes] = mapped_column(JSON)
+    note: Mapped[str | None]
+
+
+class Record(Table):
+    """An entry that was faster than all handed in before it."""
+
+    __tablename__ = "records"
+
+    board_id: Mapped[int] = mapped_column(ForeignKey("boards.id"), primary_key=True)
+    submission_id: Mapped[int] = mapped_column(ForeignKey("submissions.id"), primary_key=True)
+    score_ns: Mapped[float]
+
+
+class Machine(Table):
+    __tablename__ = "machines"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    runner: Mapped[str]
+    hardware_keys: Mapped[list[str]] = mapped_column(JSON)
+    hardware: Mapped[dict[str, Any]] = mapped_column(JSON)
+    seen_at: Mapped[float]
+    set_aside_for: Mapped[str | None]
+    wants_check: Mapped[bool] = mapped_column(default=False)

@@ -1,0 +1,84 @@
+"""Keeps each author's best entry, and the line of records, in step with the submissions."""
+
+import math
+
+from sqlalchemy import ColumnElement, and_, delete, func, insert, literal, select
+from sqlalchemy.orm import Session
+
+from harness.leaderboard.store.schema import PENDING, Board, Record, Result, Standing, Submission, Tier
+
+_FIGURES = ("score_ns", "low_ns", "high_ns", "cases")
+
+
+def in_the_running(board: Board) -> ColumnElement[bool]:
+    """Scored on this board's version of the problem, and not taken out."""
+    return and_(
+        Submission.board_id == board.id,
+        Submission.user_id.is_not(None),
+        Submission.score_ns.is_not(None),
+        Submission.problem_version == board.problem_version,
+        Submission.withdrawn_at.is_(None),
+        Submission.disqualified_for.is_(None),
+    )
+
+
+def counts(board: Board) -> ColumnElement[bool]:
+    return and_(in_the_running(board), Submission.review.is_distinct_from(PENDING))
+
+
+def recount(session: Session, submission: Submission) -> None:
+    """Call it after any change to whether the submission counts, or to its score."""
+    if submission.user_id is None:
+        return
+    board = submission.board
+    own = select(Submission.id, Submission.result_id).where(counts(board), Submission.user_id == submission.user_id)
+    best = session.execute(own.order_by(Submission.score_ns, Submission.id).limit(1)).first()
+    held = session.get(Standing, (board.id, submission.user_id))
+    if held and not (best and held.result_id == best.result_id):
+        session.delete(held)
+        session.flush()
+        held = None
+    if best and not held:
+        result = session.get_one(Result, best.result_id)
+        place = {"board_id": board.id, "user_id": submission.user_id, "tier": Tier.RANKED_RUN.value}
+        figures = {name: getattr(result, name) for name in _FIGURES}
+        session.add(Standing(submission_id=best.id, result_id=result.id, **place, **figures))
+
+    was_record = session.get(Record, (board.id, submission.id)) is not None
+    if was_record or (submission.score_ns or math.inf) < _record_before(session, board, submission.id):
+        _redo_records(session, board, submission.id)
+
+
+def rebuild(session: Session, board: Board) -> None:
+    """From the ranked runs alone, so it also forgets a final."""
+    session.execute(delete(Standing).where(Standing.board_id == board.id))
+    place = func.row_number().over(partition_by=Submission.user_id, order_by=(Submission.score_ns, Submission.id))
+    entries = select(Submission.user_id, Submission.result_id, place.label("place")).where(counts(board)).subquery()
+    best = select(
+        literal(board.id),
+        literal(Tier.RANKED_RUN.value),
+        entries.c.user_id,
+        Result.submission_id,
+        Result.id,
+        *(getattr(Result, name) for name in _FIGURES),
+    ).where(Result.id == entries.c.result_id, entries.c.place == 1)
+    columns = ("board_id", "tier", "user_id", "submission_id", "result_id", *_FIGURES)
+    session.execute(insert(Standing).from_select(columns, best))
+    _redo_records(session, board, 0)
+
+
+def _record_before(session: Session, board: Board, submission_id: int) -> float:
+    earlier = select(func.min(Record.score_ns)).where(Record.board_id == board.id, Record.submission_id < submission_id)
+    return session.scalar(earlier) or math.inf
+
+
+def _redo_records(session: Session, board: Board, first_id: int) -> None:
+    session.execute(delete(Record).where(Record.board_id == board.id, Record.submission_id >= first_id))
+    record = _record_before(session, board, first_id)
+    later = select(Submission.id, Submission.score_ns).where(counts(board), Submission.id >= first_id)
+    # With `+ 0` the planner walks the few later entries, not the scores of all.
+    faster = later.where(Submission.score_ns + 0 < record).order_by(Submission.id)
+    for submission_id, score_ns in session.execute(faster.execution_options(yield_per=10_000)):
+        if score_ns is not None and score_ns < record:
+            record = score_ns
+            session.add(Record(board_id=board.id, submission_id=submission_id, score_ns=record))

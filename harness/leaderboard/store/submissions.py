@@ -1,0 +1,106 @@
+"""What an author does: hand in, look at and withdraw."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from http import HTTPStatus
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session, joinedload
+
+from harness.leaderboard.errors import Refused
+from harness.leaderboard.settings import MAX_ID, Quota
+from harness.leaderboard.store import queue, standings, users
+from harness.leaderboard.store.schema import OPEN, Board, Job, Source, Submission, User
+from harness.leaderboard.text import moment
+from harness.report import Mode
+
+_HOUR = 3600
+
+
+def admit(session: Session, user: User, board: Board, quota: Quota, now: float) -> None:
+    """Raises `Refused` unless this user may hand something in now."""
+    if board.is_over(now):
+        raise Refused(HTTPStatus.FORBIDDEN, f"the deadline of {board.name} passed at {moment(board.deadline or 0)}")
+    if user.is_admin:
+        return
+    if board.by_invitation and not users.is_invited(session, user, board.name):
+        raise Refused(HTTPStatus.FORBIDDEN, f"{board.name} is by invitation; join with the organiser's code first")
+    waiting = select(func.count()).where(Job.state.in_(OPEN), Job.user_id == user.id)
+    if session.execute(waiting).scalar_one() >= quota.waiting:
+        cause = f"too many submissions: the limit is {quota.waiting} waiting at once; wait, or withdraw one"
+        raise Refused(HTTPStatus.TOO_MANY_REQUESTS, cause, retry_seconds=60)
+    recent = select(Submission.created_at).where(Submission.user_id == user.id, Submission.created_at > now - _HOUR)
+    if oldest := session.scalar(recent.order_by(Submission.created_at.desc()).offset(quota.hourly - 1).limit(1)):
+        seconds = math.ceil(oldest + _HOUR - now)
+        cause = f"too many submissions: the limit is {quota.hourly} an hour; try again in {seconds} s"
+        raise Refused(HTTPStatus.TOO_MANY_REQUESTS, cause, retry_seconds=seconds)
+
+
+def accept(session: Session, user: User, board: Board, mode: Mode, name: str, source: str, now: float) -> Submission:
+    sha256 = hashlib.sha256(source.encode()).hexdigest()
+    if session.scalar(select(Source.sha256).where(Source.sha256 == sha256)) is None:
+        session.add(Source(sha256=sha256, text=source))
+    (job,) = queue.enqueue(session, board, user.id, [[]])
+    entry = Submission(board=board, user=user, mode=mode.value, file_name=name, sha256=sha256, created_at=now, job=job)
+    session.add(entry)
+    session.flush()
+    job.submission_ids = [entry.id]
+    return entry
+
+
+def find(session: Session, submission_id: int) -> Submission:
+    submission = session.get(Submission, submission_id) if 0 < submission_id <= MAX_ID else None
+    if submission is None:
+        raise Refused(HTTPStatus.NOT_FOUND, f"there is no submission {str(submission_id)[:40]}")
+    return submission
+
+
+def may_read(submission: Submission, user: User | None, now: float) -> bool:
+    """Its code and its logs."""
+    if user and (user.is_admin or user.id == submission.user_id):
+        return True
+    return submission.board.is_over(now) and submission.withdrawn_at is None
+
+
+def find_readable(session: Session, submission_id: int, user: User | None, now: float) -> Submission:
+    submission = find(session, submission_id)
+    if not may_read(submission, user, now):
+        cause = "is withdrawn" if submission.withdrawn_at else "is its author's alone until the deadline"
+        raise Refused(HTTPStatus.FORBIDDEN, f"submission {submission.id} {cause}")
+    return submission
+
+
+def trace_of(submission: Submission) -> bytes:
+    if not (submission.result and submission.result.trace):
+        raise Refused(
+            HTTPStatus.NOT_FOUND, f"submission {submission.id} has no trace; a run in `profile` mode makes one"
+        )
+    return submission.result.trace
+
+
+def of_user(
+    session: Session, user: User, boards: Sequence[Board] | None, limit: int, offset: int = 0
+) -> list[Submission]:
+    """The newest first, without those withdrawn."""
+    query = select(Submission).where(Submission.user_id == user.id, Submission.withdrawn_at.is_(None))
+    if boards is not None:
+        query = query.where(Submission.board_id.in_(board.id for board in boards))
+    query = query.options(joinedload(Submission.job), joinedload(Submission.result))
+    return list(
+        session.scalars(query.order_by(Submission.created_at.desc(), Submission.id.desc()).limit(limit).offset(offset))
+    )
+
+
+def withdraw(session: Session, submission: Submission, user: User, now: float) -> None:
+    """It leaves the queue and the ranking. Nothing is erased."""
+    if submission.user_id != user.id:
+        raise Refused(HTTPStatus.FORBIDDEN, f"only its author can withdraw submission {submission.id}")
+    if submission.withdrawn_at is not None:
+        return
+    if submission.board.is_over(now):
+        # Otherwise an author could have the final run again, with their next entry.
+        raise Refused(HTTPStatus.FORBIDDEN, "the deadline has passed, so entries can no longer be withdrawn")
+    submission.withdrawn_at = now
+    queue.cancel(submission.job)
+    standings.recount(session, submission)

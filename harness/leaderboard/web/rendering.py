@@ -1,0 +1,71 @@
+"""Templates and their filters. Everything is escaped unless a filter here has made it."""
+
+import statistics
+from collections.abc import Mapping
+from http import HTTPStatus
+from pathlib import Path
+
+import jinja2
+from fastapi.responses import HTMLResponse
+from fastapi.staticfiles import StaticFiles
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from harness.leaderboard import text
+from harness.leaderboard.settings import MAX_UPLOAD_BYTES
+from harness.leaderboard.status import state_of
+from harness.leaderboard.store.schema import Board, CaseTimes
+
+_HERE = Path(__file__).parent
+_MARKDOWN = MarkdownIt("js-default").disable("image")
+
+
+def limit_of(cases: CaseTimes) -> float | None:
+    limits = [case["limit_ns"] for case in cases]
+    return statistics.geometric_mean(limits) if limits and all(limits) else None
+
+
+def _address(board: Board) -> str:
+    return f"/boards/{board.name}/{board.hardware}"
+
+
+def _times(numerator: float | None, denominator: float | None) -> str:
+    if not (numerator and denominator):
+        return "–"
+    quotient = numerator / denominator
+    return f"{quotient:.{(quotient < 100) + (quotient < 10)}f}×"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_HERE / "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals["max_upload_bytes"] = MAX_UPLOAD_BYTES
+_templates.filters |= {
+    "address": _address,
+    "duration": text.duration,
+    "limit": limit_of,
+    "markdown": lambda source: Markup(_MARKDOWN.render(source)),
+    "moment": text.moment,
+    "printable": text.printable,
+    "state": state_of,
+    "times": _times,
+}
+
+
+def page(template: str, status_code: int = HTTPStatus.OK, **values: object) -> HTMLResponse:
+    return HTMLResponse(_templates.get_template(template).render(values), status_code)
+
+
+def error_page(status_code: int, detail: str, headers: Mapping[str, str]) -> HTMLResponse:
+    response = page("error.html", status_code, title=HTTPStatus(status_code).phrase, detail=detail)
+    response.headers.update(headers)
+    return response
+
+
+def static_files() -> StaticFiles:
+    return StaticFiles(directory=_HERE / "static")

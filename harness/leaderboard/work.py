@@ -1,0 +1,51 @@
+"""What passes between the queue, a runner and the judge's process. It imports none of the extras."""
+
+from dataclasses import dataclass, field
+
+from harness.report import Hardware, Mode, Report, Verdict
+
+
+@dataclass(frozen=True)
+class Entry:
+    """With no source, the problem's reference."""
+
+    file_name: str
+    source: str | None
+
+
+@dataclass(frozen=True)
+class Order:
+    problem: str
+    problem_version: int | None
+    mode: Mode
+    entries: list[Entry]
+    suite: str | None = None
+
+
+@dataclass(frozen=True)
+class Progress:
+    activity: str
+    fraction: float = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A report for each entry, or why there are none. `is_unfit` says that the machine lacks the board's problem."""
+
+    reports: list[Report] = field(default_factory=list)
+    trace_zip: bytes | None = None
+    fault: str | None = None
+    is_unfit: bool = False
+
+    @property
+    def verdicts(self) -> set[Verdict]:
+        return {report.verdict for report in self.reports} or {Verdict.FAULT}
+
+
+@dataclass(frozen=True)
+class Description:
+    """Of a machine: its hardware key for each number of ranks, and the folders that its sandbox lets ranks read."""
+
+    hardware: Hardware
+    keys: dict[int, str]
+    readable: list[str]
