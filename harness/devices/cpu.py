@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from harness.devices import host
+from harness.devices import gloo, host
 from harness.devices.base import Machine, RankDevice
 from harness.report import Hardware
 
@@ -42,6 +42,7 @@ class CpuRank(RankDevice):
     _resident_at_reset = 0
 
     def __init__(self, world_size: int) -> None:
+        gloo.fill_gaps()
         # Together the ranks read twice the caches' size. Reading leaves no dirty line for the timed call to evict.
         self._sweep = np.ones(min(2 * host.cache_bytes() // world_size, _MAX_SWEEP_BYTES), np.uint8)[::_CACHE_LINE]
 

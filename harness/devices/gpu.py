@@ -5,8 +5,9 @@ from pathlib import Path
 
 import torch
 
-from harness.devices import host
+from harness.devices import gloo, host
 from harness.devices.base import Machine, RankDevice, Rates
+from harness.devices.shared_gpu import OneDevice
 from harness.kit import gpu as kit_gpu
 from harness.report import Hardware
 
@@ -93,6 +94,9 @@ class GpuRank(RankDevice):
         self._sweep = torch.ones(sweep // 4, dtype=torch.float32, device=self.torch_device)
         self._allocated_at_reset = self._outside_at_reset = 0
         self._sharers = world_size if shared else 1
+        if shared:
+            gloo.fill_gaps()
+            OneDevice(self.torch_device).activate()
 
     def synchronize(self) -> None:
         torch.cuda.synchronize(self.torch_device)

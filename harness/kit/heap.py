@@ -67,7 +67,7 @@ def symmetric_heap(nbytes: int, *, uncached: bool = False, huge_bytes: int = 0) 
 
 def _exchange(nbytes: int, handle: bytes) -> list[bytes]:
     """Every rank's handle, padded with zeros, in one collective."""
-    own = torch.tensor(list(_OFFER.pack(nbytes, handle)), dtype=torch.uint8)
+    own = torch.tensor(list(_OFFER.pack(nbytes, handle)), dtype=torch.uint8, device="cpu")
     own = own.cuda() if dist.get_backend() == "nccl" else own
     everyones = own.new_empty(dist.get_world_size() * len(own))
     dist.all_to_all_single(everyones, own.repeat(dist.get_world_size()))

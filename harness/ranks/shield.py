@@ -8,7 +8,9 @@ import os
 import struct
 
 _SET_DUMPABLE, _DROP_FROM_BOUNDING_SET, _SET_NO_NEW_PRIVILEGES = 4, 24, 38
-_CAPABILITY_FORMAT, _CAP_SYS_PTRACE = 0x20080522, 19
+_CAPABILITY_FORMAT = 0x20080522
+# CAP_SYS_PTRACE, CAP_SYS_ADMIN and CAP_PERFMON: each lets its holder read another process.
+_PRYING_CAPABILITIES = (19, 21, 38)
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_FOR_VERSION, _PATH_BENEATH, _MOVE_BETWEEN_FOLDERS = 1, 1, 1 << 13
 _libc = ctypes.CDLL(None)
@@ -22,18 +24,21 @@ def hide_this_process() -> None:
 def keep_out_of_other_processes() -> None:
     """For this thread and all that descend from it. They can still reach one another."""
     _libc.prctl(_SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
-    _drop_ptrace_capability()
+    _drop_prying_capabilities()
     _enter_landlock_domain()
 
 
-def _drop_ptrace_capability() -> None:
-    """Root may not look into a process that has a capability which it lacks."""
-    _libc.prctl(_DROP_FROM_BOUNDING_SET, _CAP_SYS_PTRACE, 0, 0, 0)
+def _drop_prying_capabilities() -> None:
+    """Without them, root may not look into a process that has a capability which it lacks."""
     header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_FORMAT, 0), (ctypes.c_uint32 * 6)()
-    if _libc.capget(header, sets) == 0:
-        for index in range(3):
-            sets[index] &= ~(1 << _CAP_SYS_PTRACE)
-        _libc.capset(header, sets)
+    if _libc.capget(header, sets) != 0:
+        return
+    for capability in _PRYING_CAPABILITIES:
+        _libc.prctl(_DROP_FROM_BOUNDING_SET, capability, 0, 0, 0)
+        half, bit = divmod(capability, 32)
+        for kind in range(3):
+            sets[3 * half + kind] &= ~(1 << bit)
+    _libc.capset(header, sets)
 
 
 def _enter_landlock_domain() -> None:

@@ -103,7 +103,7 @@ class TreeFile:
 
     def _read_tensor(self, dtype: torch.dtype, shape: list[int], offset: int) -> Tensor:
         self._claim(math.prod(shape) * dtype.itemsize, shape)
-        tensor = torch.empty(shape, dtype=dtype)
+        tensor = torch.empty(shape, dtype=dtype, device="cpu")  # A submission may have changed the default.
         view = raw_bytes(tensor).numpy().data
         done = 0
         while done < len(view):

@@ -50,11 +50,14 @@ def host_library(sources: Sources) -> Path:
     identity = [tool_identity(command[0]), processor_identity(), toolchain.hip_version(), torch.__version__, *command]
     own_flags = [flag for flag in sources.flags if _PORTABLE_FLAG.fullmatch(flag)]
 
+    def rewritten(source: str) -> str:
+        return rewrite.for_the_host(source, with_torch)
+
     def make(library: Path) -> None:
         head = ["-include-pch", str(_precompiled_torch(command, identity))] if with_torch else []
-        head += ["-include", "hip/hip_runtime.h", *own_flags]
+        head += ["-include", "hip/hip_runtime.h", *["-include", "emulator/tensors.h"] * with_torch, *own_flags]
         with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            copies = hipify.copy_as_hip(sources, Path(scratch), rewrite.for_the_host)
+            copies = hipify.copy_as_hip(sources, Path(scratch), rewritten)
             compiles = [
                 [*command, *head, f"-I{scratch}", "-c", "-x", "c++", str(copy), "-o", f"{copy}.o"] for copy in copies
             ]

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import torch
 
+from harness.devices import gloo
 from harness.devices.base import DUMP_STACKS_SIGNAL
 from harness.devices.cpu import CpuRank
 from harness.devices.emulator import build, places, torch_cuda
@@ -45,9 +46,11 @@ class EmulatedGpu(gpu.Gpu):
 
 class EmulatedRank(CpuRank):
     skips_kernels = False
+    # What a wrapper of `init_process_group` expects to see. Gloo takes its place further down.
+    backend = "nccl"
 
     def __init__(self, rank: int, world_size: int, fail: Callable[[RunFailure], NoReturn]) -> None:
-        self.torch_device = torch.device("cuda", rank)
+        self.torch_device = self.bound_device = torch.device("cuda", rank)
         self._gpu = self._make_gpu(Path.cwd())
 
         def report(verdict: bytes, message: bytes, addresses: "ctypes._Pointer[ctypes.c_void_p]") -> None:
@@ -57,6 +60,7 @@ class EmulatedRank(CpuRank):
         self._reporter = _Reporter(report)
         build.runtime().emulator_start(self._reporter, self.skips_kernels, DUMP_STACKS_SIGNAL)
         gpu.use(self._gpu)
+        gloo.fill_gaps()
         torch_cuda.install(rank, world_size)
         # The launcher has imported these if the submission names them.
         if "triton" in sys.modules:

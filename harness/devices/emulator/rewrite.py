@@ -17,8 +17,9 @@ _NAME_BEFORE = re.compile(r"(?:::\s*)?(?:\w+\s*(?:::|##)\s*)*\w+\s*$")
 Edit = tuple[int, int, str]
 
 
-def for_the_host(source: str) -> str:
-    for find_edits in (_assembly, _missing_builtins, _dynamic_shared, _torch_devices, _kernel_addresses, _launches):
+def for_the_host(source: str, with_torch: bool = False) -> str:
+    passes = [_assembly, _missing_builtins, _dynamic_shared, _torch_devices, _kernel_addresses, _launches]
+    for find_edits in passes + [_torch_allocations] * with_torch:
         # Searched in a copy without comments and strings, which has the same length.
         code = _NOT_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), source)
         for start, end, text in sorted(find_edits(source, code), reverse=True):
@@ -80,6 +81,13 @@ def _torch_devices(source: str, code: str) -> list[Edit]:
     device = r"(?:[dD]evice(?:\s+\w+)?\s*[({]|device\s*\(\s*\{)\s*\w+::(?:kCUDA|kHIP|DeviceType::CUDA)"
     with_index = device + r"\s*(,(?:[^(){};]|\([^()]*\))*)"
     return edits + [(*found.span(1), "") for found in re.finditer(with_index, code)]
+
+
+def _torch_allocations(source: str, code: str) -> list[Edit]:
+    makers = re.finditer(r"\b((?:torch|at)::)(?:empty|zeros)(?:_like)?\s*\(", code)
+    edits = [(*found.span(1), "emulator::tensors::") for found in makers]
+    zeroings = re.finditer(r"\.zero_\(\)(?=\s*;)", code)
+    return edits + [(*found.span(), "->*emulator::tensors::Zero()") for found in zeroings]
 
 
 def _kernel_addresses(source: str, code: str) -> list[Edit]:

@@ -13,14 +13,18 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._ops import OpOverload, OpOverloadPacket
 from torch.overrides import TorchFunctionMode
+from torch.utils import _device as default_device
 
-from harness.devices.emulator import build
+from harness.devices.emulator import build, graphs
 from harness.kit.gpu_runtime import Runtime
 
 _CPU = torch.device("cpu")
 _ON_HOST = "_emulated_on_host"
-_UNFILLED = (torch.empty, torch.zeros, torch.empty_like, torch.zeros_like, Tensor.new_empty, Tensor.new_zeros)
+_ZEROS = (torch.zeros, torch.zeros_like, Tensor.new_zeros)
+_UNFILLED = (torch.empty, torch.empty_like, Tensor.new_empty, *_ZEROS)
+_FULL = (torch.full, torch.full_like)
 _LARGE_BYTES = 1 << 20
 Function = Callable[..., Any]
 
@@ -67,6 +71,8 @@ class DeviceTensors(TorchFunctionMode):
         self._wait_for_stream()
         if func in self._operations:
             return self._operations[func](*args, **kwargs)
+        if func is Tensor.__setitem__ and type(args[1]) in (slice, type(...)) and _is_zero(args[2]):
+            return self._fill(args[0][args[1]], 0)
         if func is torch.device:
             return func(*args, **kwargs)
         if func is torch.as_tensor and not isinstance(args[0], Tensor) and hasattr(args[0], "__cuda_array_interface__"):
@@ -76,12 +82,20 @@ class DeviceTensors(TorchFunctionMode):
     def _compute(self, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
         operands = _tensors_in([*args, *kwargs.values()])
         asked = kwargs.get("device")
+        # Torch keeps the mode of a default device below all others, where it would name the GPU after we have looked.
+        if asked is None and default_device.CURRENT_DEVICE and func in default_device._device_constructors():
+            asked = default_device.CURRENT_DEVICE
         on_host = not _is_gpu(asked) if asked is not None else all(map(_is_on_host, operands))
         if _is_gpu(asked):
             kwargs["device"] = _CPU
-        if func in _UNFILLED and not on_host and "out" not in kwargs:
-            return self._allocate_like(func(*args, **kwargs | {"device": "meta"}))
-        result = func(*args, **kwargs)
+        is_zeros = func in _ZEROS or (func in _FULL and _is_zero(args[1] if args[1:] else kwargs.get("fill_value")))
+        if (is_zeros or func in _UNFILLED) and not on_host and "out" not in kwargs:
+            fresh = self._allocate_like(graphs.on_host(lambda: func(*args, **kwargs | {"device": "meta"})))
+            # A replay must zero it again.
+            return fresh.zero_() if is_zeros and graphs.being_captured() else fresh
+        if isinstance(func, OpOverload | OpOverloadPacket) and not str(func).startswith("aten."):
+            return func(*args, **kwargs)  # An extension's results are on the device, whatever it was given.
+        result = graphs.on_host(lambda: func(*args, **kwargs)) if on_host else func(*args, **kwargs)
         if _is_gpu(asked) and isinstance(result, Tensor) and "out" not in kwargs and not result.is_sparse:
             return self._allocate_like(result).copy_(result)
         if on_host:
@@ -108,7 +122,7 @@ class DeviceTensors(TorchFunctionMode):
         return tensor if is_there else self._allocate_like(tensor).copy_(tensor)
 
     def _fill(self, tensor: Tensor, value: Any) -> Tensor:
-        if type(value) in (int, float) and value == 0 and tensor.is_contiguous() and tensor.nbytes >= _LARGE_BYTES:
+        if _is_zero(value) and tensor.is_contiguous() and tensor.nbytes >= _LARGE_BYTES:
             self._runtime.zero(tensor.data_ptr(), tensor.nbytes)
             return tensor
         return tensor.fill_(value)
@@ -126,6 +140,10 @@ class DeviceTensors(TorchFunctionMode):
 
 def _getter(name: str) -> Any:
     return getattr(Tensor, name).__get__
+
+
+def _is_zero(value: object) -> bool:
+    return type(value) in (int, float) and str(value) in ("0", "0.0")
 
 
 def _is_gpu(device: Any) -> bool:

@@ -12,8 +12,7 @@ import torch
 import torch.distributed as dist
 
 from harness.devices import toolchain
-from harness.devices.emulator import build
-from harness.kit.errors import Unsupported
+from harness.devices.emulator import build, graphs
 
 _MULTIPROCESSOR_COUNT = 63
 _MEMORY_BYTES = 192 << 30
@@ -124,7 +123,7 @@ def install(rank: int, world_size: int) -> None:
         **dict.fromkeys(("init", "set_device", "empty_cache", "ipc_collect", "reset_peak_memory_stats"), None),
         **dict.fromkeys(("manual_seed", "manual_seed_all"), None),
         **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved"), 0),
-        "is_current_stream_capturing": False,
+        "graph_pool_handle": (0, 0),
         "device_count": world_size,
         "current_device": rank,
         "get_device_properties": properties,
@@ -143,16 +142,23 @@ def install(rank: int, world_size: int) -> None:
         stream=lambda stream: stream or contextlib.nullcontext(),
         device=contextlib.nullcontext,
         synchronize=_synchronize,
-        **dict.fromkeys(("CUDAGraph", "graph", "graph_pool_handle"), _refuse_graphs),
+        CUDAGraph=graphs.Graph,
+        graph=graphs.capture,
+        is_current_stream_capturing=lambda: graphs.being_captured() is not None,
     )
     vars(torch.cuda.nvtx).update(dict.fromkeys(("range_push", "range_pop", "mark"), _answering(None)))
     vars(torch._C).update(_cuda_getCurrentRawStream=lambda device: current_stream().cuda_stream)
     vars(torch.version).update(hip=toolchain.hip_version(), cuda=None)
-    vars(torch).update(Generator=_generator_type(torch.device("cuda", rank)))
+    # Torch's compilers would generate code for a real GPU, so their functions run as they are written.
+    vars(torch).update(Generator=_generator_type(torch.device("cuda", rank)), compile=_uncompiled)
+    torch.jit._state.disable()
+    _stand_in_for_the_hip_library(runtime._name)
     vars(dist).update({name: _on_gloo(getattr(dist, name)) for name in ("new_group", "init_process_group", "barrier")})
 
 
 def _synchronize(device: object = None) -> None:
+    if graphs.being_captured():
+        raise RuntimeError("torch.cuda.synchronize is not permitted while a graph is being captured")
     build.runtime().hipDeviceSynchronize()
 
 
@@ -160,8 +166,18 @@ def _answering(answer: object) -> Callable[..., object]:
     return lambda *arguments, **named: answer
 
 
-def _refuse_graphs(*arguments: object, **named: object) -> None:
-    raise Unsupported("cannot emulate the capture of a graph (torch.cuda.CUDAGraph)")
+def _uncompiled(model: Any = None, **options: object) -> Any:
+    return _uncompiled if model is None else model
+
+
+def _stand_in_for_the_hip_library(ours: str) -> None:
+    """Triton entries reach HIP's IPC calls through ctypes."""
+    load = ctypes.CDLL.__init__
+
+    def load_ours(library: ctypes.CDLL, name: Any, *arguments: Any, **named: Any) -> None:
+        load(library, ours if "libamdhip64" in str(name) else name, *arguments, **named)
+
+    ctypes.CDLL.__init__ = load_ours  # type: ignore[method-assign, assignment]
 
 
 def _generator_type(gpu: torch.device) -> type:

@@ -15,7 +15,7 @@ import torch
 import triton.language as tl
 from triton.runtime import autotuner, driver, interpreter
 
-from harness.devices.emulator import rewrite, torch_cuda
+from harness.devices.emulator import graphs, rewrite, torch_cuda
 from harness.devices.emulator.programs import Programs
 from harness.devices.triton_driver import GFX942, StandInDriver
 from harness.kit.errors import Unsupported
@@ -51,6 +51,9 @@ class Interpreter:
 
     def _launch(self, executor: Any, args: Any, kwargs: dict[str, Any]) -> None:
         """In place of the interpreter's own loop, which also copies every argument to the host and back."""
+        if graph := graphs.being_captured():
+            graph.record(lambda: self._launch(executor, args, kwargs))
+            return
         torch_cuda.wait_for_current_stream()
         kernel = executor.fn
         named = {name: value for name, value in kwargs.items() if name in executor.arg_names}

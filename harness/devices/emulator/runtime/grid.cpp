@@ -132,6 +132,9 @@ hipError_t run_grid(const char* name, const Config& config, std::function<void()
   if (!grid->blocks || !lanes || lanes > kMaxBlockLanes) return remember(hipErrorInvalidConfiguration);
   if (config.shared_bytes > kSharedBytes) return remember(hipErrorInvalidValue);
   if (skips_kernels) return hipSuccess;
+  if (is_capturing()) {
+    return record([=] { (void)run_grid(name, {config.grid, config.block, config.shared_bytes}, grid->lane); });
+  }
   ++grids_in_flight;
   if (!config.stream) return supervise(grid), hipSuccess;
 

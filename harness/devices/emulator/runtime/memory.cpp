@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <optional>
@@ -81,9 +82,9 @@ extern "C" {
 
 int emulator_owns(const void* pointer) { return find(pointer).has_value(); }
 
-// For a tensor that Python has dropped. A kernel that is still running may use it, and must not be waited for.
+// For a tensor that Python has dropped. A graph may use it, or a running kernel that must not be waited for.
 void emulator_release(void* pointer) {
-  if (is_idle()) (void)unmap(pointer, true);
+  if (is_idle() && !is_capturing()) (void)unmap(pointer, true);
 }
 
 hipError_t hipMalloc(void** pointer, size_t bytes) {
@@ -142,6 +143,7 @@ hipError_t hipIpcCloseMemHandle(void* pointer) { return unmap(pointer, false); }
 
 // Zeroing gives whole pages back instead of touching them, so a huge heap costs only what is used.
 hipError_t hipMemset(void* pointer, int value, size_t bytes) {
+  if (is_capturing()) return record([=] { (void)hipMemset(pointer, value, bytes); });
   char *begin = (char*)pointer, *end = begin + bytes;
   char *first_page = (char*)round_up(uintptr_t(begin), kPage), *last_page = end - uintptr_t(end) % kPage;
   const auto found = find(pointer);
@@ -159,7 +161,22 @@ hipError_t hipMemsetAsync(void* pointer, int value, size_t bytes, hipStream_t st
   return wait_for_stream(stream), hipMemset(pointer, value, bytes);
 }
 
+hipError_t hipMemsetD8(hipDeviceptr_t pointer, unsigned char value, size_t bytes) {
+  return hipMemset(pointer, value, bytes);
+}
+
+hipError_t hipMemsetD32(hipDeviceptr_t pointer, int value, size_t count) {
+  if (value == 0) return hipMemset(pointer, 0, count * sizeof value);
+  const auto fill = [=] { std::fill_n((int*)pointer, count, value); };
+  return is_capturing() ? record(fill) : (fill(), hipSuccess);
+}
+
+hipError_t hipMemsetD32Async(hipDeviceptr_t pointer, int value, size_t count, hipStream_t stream) {
+  return wait_for_stream(stream), hipMemsetD32(pointer, value, count);
+}
+
 hipError_t hipMemcpy(void* to, const void* from, size_t bytes, hipMemcpyKind) {
+  if (is_capturing()) return record([=] { std::memmove(to, from, bytes); });
   return std::memmove(to, from, bytes), hipSuccess;
 }
 

@@ -49,6 +49,10 @@ hipError_t remember(hipError_t error);
 bool is_idle();
 void wait_for_stream(hipStream_t stream);
 
+// graph.cpp
+bool is_capturing();
+hipError_t record(std::function<void()> node);
+
 // memory.cpp
 std::string describe_address(const void* address);
 
