@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from harness import __version__
+import harness
 from harness.leaderboard.api import routes
 from harness.leaderboard.errors import DatabaseUnavailable, Refused
 from harness.leaderboard.guards import Guards
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 def make_app(database: Database, quota: Quota) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from elsewhere.
-    app = FastAPI(title="moe-arena", version=__version__, docs_url=None, redoc_url=None)
+    app = FastAPI(title="moe-arena", version=harness.__version__, docs_url=None, redoc_url=None)
     app.state.intake = Intake(database, quota)
     app.mount("/static", rendering.static_files())
     # The pages come first, since the API's last route takes any path of three parts.

@@ -16,6 +16,8 @@ from harness.leaderboard.store import finals
 from harness.leaderboard.store.schema import Board, Submission
 from harness.leaderboard.text import printable
 
+_NO_JUDGE = "this problem has no judge.py: its own reference decides what is right, and little else is checked"
+
 
 def every(session: Session) -> list[Board]:
     return list(session.scalars(select(Board).order_by(Board.id)))
@@ -105,6 +107,7 @@ def _describe(session: Session, board: Board, problem: Problem) -> None:
     board.aliases = sorted({problem.name.lower(), *problem.aliases} - {board.name})
     board.summary, board.description = printable(problem.summary), printable(problem.description)
     board.templates, board.has_reference = templates, "reference.py" in problem.files
+    board.caveats = [] if problem.has_judge else board.caveats or [_NO_JUDGE]
     session.add(board)
     session.flush()
     if is_new_version:

@@ -35,7 +35,8 @@ def record(session: Session, job: Job, outcome: Outcome) -> None:
         elif result.flags and submission.review != APPROVED:
             submission.review = PENDING
         standings.recount(session, submission)
-        if report:
+        # An author's report may have caveats about their own file, so the board takes the reference's.
+        if report and submission.user_id is None:
             board.caveats = [printable(caveat) for caveat in report.caveats]
         if result.score_ns and submission.user_id is not None:
             _ask_for_reference(session, board)
