@@ -39,7 +39,9 @@ class Request:
     skip_tests: bool = False
     # Mixed into each case's seed by GPU MODE's rule. The ranks and the report see only the public one.
     secret_seed: int | None = None
-    # In a profile: the folder for rocprofv3's files.
+    # After the timing, record a timeline of each benchmark. A profile always does.
+    timeline: bool = False
+    # With a timeline: the folder for rocprofv3's files.
     rocprof: Path | None = None
 
 
