@@ -54,6 +54,33 @@ class Hardware:
 
 
 @dataclass
+class SpanTotal:
+    """All events of one name in a call. The times are a rank's: on average, at most, and on a core."""
+
+    name: str
+    count: int
+    mean_ns: float
+    longest_ns: int
+    cpu_ns: float | None
+
+
+@dataclass
+class PhaseProfile:
+    """One recorded call, which lies at `start_ns` in the trace. Other times count from its release."""
+
+    name: str
+    start_ns: int
+    time_ns: int
+    finish_ns: list[int]
+    waits_ns: list[list[int]]
+    spans: list[SpanTotal]
+
+    @property
+    def slowest_rank(self) -> int:
+        return self.finish_ns.index(max(self.finish_ns))
+
+
+@dataclass
 class CaseReport:
     name: str
     spec: Spec
@@ -71,6 +98,8 @@ class CaseReport:
     phases_ns: dict[str, float] = field(default_factory=dict)
     samples_ns: list[list[int]] = field(default_factory=list)
     peak_memory_bytes: int | None = None
+    traffic_bytes: list[list[int]] | None = None
+    profile: list[PhaseProfile] = field(default_factory=list)
 
 
 @dataclass

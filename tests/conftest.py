@@ -1,4 +1,5 @@
 import os
+import shutil
 import textwrap
 
 import pytest
@@ -30,3 +31,22 @@ def write(tmp_path):
         return str(path)
 
     return write
+
+
+@pytest.fixture
+def open_page():
+    """Opens a file in Chromium, at a phone's width. Returns the page and the requests that it made."""
+    from playwright.sync_api import sync_playwright
+
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+        def open_page(path):
+            page, requests = browser.new_page(viewport={"width": 390, "height": 800}), []
+            page.on("request", requests.append)
+            page.goto(path.as_uri())
+            return page, requests
+
+        yield open_page
+        browser.close()

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT
 
 # A part may import only those before it.
-ORDER = ["report", "errors", "kit", "catalog", "devices", "ranks", "judge", "popcorn", "leaderboard", "cli"]
+ORDER = ["report", "errors", "kit", "catalog", "devices", "ranks", "judge", "views", "popcorn", "leaderboard", "cli"]
 
 
 def harness_imports(path):

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from harness.cli import admin, authoring, compiling, doctor, serving, submitting
+from harness.cli import admin, authoring, compiling, doctor, projecting, serving, submitting, sweeping
 from harness.cli.running import run_command
 from harness.cli.text import harmless
 from harness.errors import InputError
@@ -31,9 +31,12 @@ app.command("benchmark", help="Check and time a submission.")(run_command(Mode.B
 app.command("leaderboard", help="The ranked run: the tests, then the benchmarks over several launches.")(
     run_command(Mode.LEADERBOARD)
 )
-app.command("compare", help="Time several submissions in one run, interleaved, and print their ratios.")(
-    run_command(Mode.BENCHMARK, comparing=True)
-)
+app.command("profile", help="Show where the time goes, and write a timeline of all ranks.")(run_command(Mode.PROFILE))
+app.command(
+    "compare", help="Time submissions side by side, or read saved reports, and say which differences are real."
+)(run_command(Mode.BENCHMARK, comparing=True))
+app.command("sweep")(sweeping.sweep)
+app.command("project")(projecting.project)
 app.command("list")(authoring.list_everything)
 app.command("new")(authoring.new)
 app.command("pack")(authoring.pack)

@@ -16,7 +16,8 @@ _REFRESH_SECONDS = 0.1
 
 
 class Progress(Observer):
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: Console, every_case: bool = False) -> None:
+        self._every_case = every_case
         self._console = console
         # No refresh thread: it would take the judge's core in the middle of a timed call.
         self._live = Live(console=console, auto_refresh=False, transient=True)
@@ -51,7 +52,7 @@ class Progress(Observer):
             self._print("\n".join(f"{prefix} {line}" for line in harmless(text).removesuffix("\n").split("\n")), "dim")
 
     def case_ended(self, report: Report, case: CaseReport) -> None:
-        if not self._live.is_started:
+        if self._every_case or not self._live.is_started:
             timing = f": {duration(case.time_ns)}" if case.time_ns else ""
             self._print(f"{case.verdict.value} {self._owner(report)}{one_line(case.name)}{timing}")
 

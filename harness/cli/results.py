@@ -8,37 +8,30 @@ from rich.table import Table
 from rich.text import Text
 
 from harness.cli.text import duration, harmless, one_line, ratio, three_digits
+from harness.judge.noise import timed_cases
 from harness.judge.statistics import geometric_mean
-from harness.report import CaseReport, Report, Verdict
+from harness.report import Report, Verdict
+from harness.views import tables
 
 _STYLES = {Verdict.PASS: "green", Verdict.UNSUPPORTED: "yellow", Verdict.FAULT: "yellow"}
 
 
 def show_report(console: Console, report: Report) -> None:
     console.print()
-    if _timed(report):
+    if timed_cases(report):
         console.print(_timing_table(report))
     elif report.cases:
         console.print(_check_table(report))
     show_verdict(console, report)
 
 
-def show_comparison(console: Console, reports: list[Report]) -> None:
-    for report in reports:
-        console.print(f"\n{one_line(report.submission.name)}", style="bold", end="")
-        show_report(console, report)
-    scored = [report for report in reports if report.score_ns]
-    if len(scored) < 2:
-        return
-    first, *others = scored
-    console.print(f"\nTime relative to {one_line(first.submission.name)}", style="bold")
-    table = new_table("case", *(one_line(report.submission.name) for report in scored))
-    for position, case in enumerate(first.cases):
-        ratios = (ratio(other.cases[position].time_ns, case.time_ns) for other in others)
-        table.add_row(one_line(case.name), duration(case.time_ns), *ratios)
-    ratios = (ratio(other.score_ns, first.score_ns) for other in others)
-    table.add_row(_score_name(first), duration(first.score_ns), *ratios, style="bold")
-    console.print(table)
+def show_table(console: Console, content: tables.Table | None) -> None:
+    if content:
+        console.print(f"\n{one_line(content.title)}", style="bold")
+        table = new_table(*map(one_line, content.headers))
+        for row in content.rows:
+            table.add_row(*map(one_line, row))
+        console.print(table)
 
 
 def show_verdict(console: Console, report: Report) -> None:
@@ -74,7 +67,7 @@ def _check_table(report: Report) -> Table:
 
 
 def _timing_table(report: Report) -> Table:
-    cases = _timed(report)
+    cases = timed_cases(report)
     phases = list(cases[0].phases_ns) if len(cases[0].phases_ns) > 1 else []
     table = new_table("case", *phases, "time", "spread", "GB/s", "limit", "÷ limit")
     for case in cases:
@@ -92,17 +85,13 @@ def _timing_table(report: Report) -> Table:
         limits = [case.limit_ns for case in cases if case.limit_ns]
         limit = geometric_mean(limits) if len(limits) == len(cases) else None
         figures = duration(report.score_ns), "", "", duration(limit), ratio(report.score_ns, limit)
-        table.add_row(_score_name(report), *[""] * len(phases), *figures, style="bold")
+        table.add_row(score_name(report), *[""] * len(phases), *figures, style="bold")
     return table
 
 
-def _score_name(report: Report) -> str:
+def score_name(report: Report) -> str:
     times = [case.time_ns for case in report.cases if case.time_ns]
     return "geometric mean" if math.isclose(report.score_ns or 0, geometric_mean(times)) else "mean"
-
-
-def _timed(report: Report) -> list[CaseReport]:
-    return [case for case in report.cases if case.time_ns]
 
 
 def _style(verdict: Verdict) -> str:

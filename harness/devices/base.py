@@ -2,25 +2,15 @@
 
 import signal
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from harness.catalog.hardware import Rates as Rates
 from harness.report import Hardware
 
 # Asks a rank where it stands.
 DUMP_STACKS_SIGNAL = signal.SIGUSR2
-
-
-@dataclass(frozen=True)
-class Rates:
-    """A GPU's raw rates per second. With a switch, `link_bytes` is for all of a GPU's peers together."""
-
-    link_bytes: float
-    switched: bool
-    memory_bytes: float
-    flops: float
 
 
 class Machine(ABC):

@@ -5,18 +5,13 @@ from pathlib import Path
 
 import torch
 
+from harness.catalog.hardware import RATES, Rates
 from harness.devices import gloo, host
-from harness.devices.base import Machine, RankDevice, Rates
+from harness.devices.base import Machine, RankDevice
 from harness.devices.shared_gpu import OneDevice
 from harness.kit import gpu as kit_gpu
 from harness.report import Hardware
 
-# From the makers' data sheets: one direction of a link, HBM, and dense 16-bit matrix arithmetic.
-RATES = {
-    "MI300": Rates(link_bytes=64e9, switched=False, memory_bytes=5.3e12, flops=1307e12),
-    "H100": Rates(link_bytes=450e9, switched=True, memory_bytes=3.35e12, flops=989e12),
-    "H200": Rates(link_bytes=450e9, switched=True, memory_bytes=4.8e12, flops=989e12),
-}
 # Twice the MI300X's 256 MiB Infinity Cache, which torch does not report.
 _ROCM_SWEEP_BYTES = 512 << 20
 

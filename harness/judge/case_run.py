@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from harness.catalog.cases import Case
 from harness.errors import RunFailure
-from harness.judge import seeds, statistics
+from harness.judge import seeds, statistics, timeline
 from harness.judge.contract import Round, Rules
 from harness.judge.entry import Entry
 from harness.judge.limit import Control
@@ -18,6 +18,7 @@ from harness.report import CaseReport, Mode
 VARIED_ROUNDS = 2
 WARM_UP_ROUNDS = 2
 EMPTY_KERNEL_ROUNDS = 3
+RECORDED_ROUNDS = 5
 _SHORTEST_WAIT_SECONDS = 10
 _WAIT_PER_WARM_ROUND = 50
 
@@ -43,7 +44,9 @@ class CaseRun:
         self._set_up()
         for index in range(1 + VARIED_ROUNDS):
             self.progress("checking", index / (1 + VARIED_ROUNDS))
-            self._play(self._draw("test", index, vary_sizes=index > 0), hold_back=index == VARIED_ROUNDS)
+            self._play(round_ := self._draw("test", index, vary_sizes=index > 0), hold_back=index == VARIED_ROUNDS)
+            if index == 0:
+                self._note_traffic(round_)
         self._burst()
         self._tear_down()
 
@@ -57,6 +60,8 @@ class CaseRun:
             self.progress(f"sample {index + 1} of {count}", index / count)
             round_ = self._draw("sample", index)
             timings = self._play(round_)
+            if index == 0:
+                self._note_traffic(round_)
             limit_ns = control.limit_ns(round_.work)
             payload_bytes = round_.work.copy_bytes if round_.work else None
             measures_gap = timings and index >= count - EMPTY_KERNEL_ROUNDS
@@ -68,6 +73,30 @@ class CaseRun:
         self._burst()
         self._tear_down()
         return {entry: samples[entry] for entry in self._running()}
+
+    def record(self) -> None:
+        """Several rounds under the profiler, of which each entry's median one goes into its trace."""
+        self._set_up()
+        self._warm_up(0)
+        self.progress("recording", 0.5)
+        self._each(lambda entry: entry.team.begin_recording())
+        rounds = [self._play(self._draw("recorded", index)) for index in range(RECORDED_ROUNDS)]
+
+        def keep_the_median(entry: Entry) -> None:
+            by_time = sorted(range(len(rounds)), key=lambda at: sum(t.inner_ns for t in rounds[at][entry].values()))
+            phases = rounds[middle := by_time[len(rounds) // 2]][entry]
+            ranks = entry.team.end_recording(dict(enumerate(phases.values(), middle * len(phases))))
+            self.results[entry].profile = [
+                timeline.add_phase(entry.report, self.case.name, name, timing.inner_ns, events)
+                for (name, timing), events in zip(phases.items(), zip(*ranks, strict=True), strict=True)
+            ]
+
+        self._each(keep_the_median)
+        self._each(lambda entry: entry.team.tear_down())
+
+    def _note_traffic(self, round_: Round) -> None:
+        for result in self.results.values():
+            result.traffic_bytes = result.traffic_bytes or (round_.work.link_bytes.tolist() if round_.work else None)
 
     def _warm_up(self, target_seconds: float) -> int:
         """Returns how many samples to take."""
@@ -128,7 +157,7 @@ class CaseRun:
     def _running(self) -> list[Entry]:
         return [entry for entry in self.results if entry.is_running]
 
-    def _each(self, action: Callable[[Entry], None]) -> None:
+    def _each(self, action: Callable[[Entry], object]) -> None:
         """Entries take turns at going first. One that fails drops out, and the others go on."""
         entries = self._running()
         self._turn += 1

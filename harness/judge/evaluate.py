@@ -2,15 +2,16 @@
 
 import contextlib
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from harness.errors import InputError
 from harness.judge.observer import Observer
-from harness.judge.request import Request, make_plan
+from harness.judge.request import Plan, Request, make_plan
 from harness.ranks import futex
+from harness.ranks.caps import Caps
 from harness.ranks.launch import Launcher
 from harness.ranks.sandbox import Sandbox
-from harness.report import Report
+from harness.report import Report, Spec, Verdict
 
 
 def evaluate(request: Request, observer: Observer | None = None) -> list[Report]:
@@ -19,21 +20,51 @@ def evaluate(request: Request, observer: Observer | None = None) -> list[Report]
     Raises `InputError` before any rank starts; every later failure is a verdict.
     """
     plan = make_plan(request)
-    if not futex.is_supported():
-        raise InputError(
-            "ranks need Linux on a 64-bit processor; elsewhere, use WSL 2, a container or a virtual machine"
-        )
-    with contextlib.ExitStack() as stack:
-        launchers = []
-        for submission in plan.submissions:
-            sandbox = Sandbox(submission.sha256, request.caps) if request.sandbox else None
-            launchers.append(stack.enter_context(contextlib.closing(Launcher(request.caps, sandbox))))
-        control_launcher = stack.enter_context(contextlib.closing(Launcher())) if plan.benchmarks else None
+    with contextlib.closing(Evaluator()) as evaluator:
+        return evaluator.run(plan, observer)
+
+
+class Evaluator:
+    """Keeps its launchers, with torch imported, from one run to the next. Each run still forks fresh ranks."""
+
+    def __init__(self, on_inspection: Callable[[], None] = lambda: None) -> None:
+        """`on_inspection` may break a run off, with an exception that is no `Exception`."""
+        if not futex.is_supported():
+            raise InputError(
+                "ranks need Linux on a 64-bit processor; elsewhere, use WSL 2, a container or a virtual machine"
+            )
+        self._on_inspection = on_inspection
+        self._open = contextlib.ExitStack()
+        self._launchers: list[Launcher] = []
+        self._control: Launcher | None = None
+
+    def run(self, plan: Plan, observer: Observer | None = None, first: Spec | None = None) -> list[Report]:
+        """The test with the keys `first` goes before the others."""
+        caps = plan.request.caps
+        for submission in plan.submissions[len(self._launchers) :]:
+            self._launchers.append(
+                self._start(caps, Sandbox(submission.sha256, caps) if plan.request.sandbox else None)
+            )
+        self._control = self._control or (self._start(Caps(), None) if plan.benchmarks else None)
         # Imported only now, so that the launchers import torch while we do.
         with _garbage_collection_paused():
             from harness.judge.run import Run
 
-        return Run(plan, launchers, control_launcher, observer or Observer()).execute()
+        launchers, control = self._launchers[: len(plan.submissions)], self._control if plan.benchmarks else None
+        reports = Run(plan, launchers, control, observer or Observer()).execute(first)
+        if any(report.verdict == Verdict.FAULT for report in reports):
+            self.close()
+        return reports
+
+    def close(self) -> None:
+        """A later run starts new launchers."""
+        self._launchers, self._control = [], None
+        self._open.close()
+
+    def _start(self, caps: Caps, sandbox: Sandbox | None) -> Launcher:
+        launcher = self._open.enter_context(contextlib.closing(Launcher(caps, sandbox)))
+        launcher.on_inspection = self._on_inspection
+        return launcher
 
 
 @contextlib.contextmanager

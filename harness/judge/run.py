@@ -7,7 +7,7 @@ import traceback
 import torch
 
 from harness.catalog.cases import Case
-from harness.devices import find_machine
+from harness.devices import find_machine, rocprof
 from harness.errors import RunFailure
 from harness.judge import fuzz, seeds
 from harness.judge.case_run import CaseRun
@@ -19,10 +19,11 @@ from harness.judge.observer import Observer
 from harness.judge.request import Plan
 from harness.judge.rules import open_rules, refuse_impossible
 from harness.ranks.launch import Launcher
-from harness.report import CaseReport, Mode, Report, Verdict
+from harness.report import CaseReport, Mode, Report, Spec, Verdict
 
-SAMPLING_SECONDS = {Mode.BENCHMARK: 2.5, Mode.LEADERBOARD: 1.2}
+SAMPLING_SECONDS = {Mode.BENCHMARK: 2.5, Mode.LEADERBOARD: 1.2, Mode.PROFILE: 1.2}
 _EMPTY_CALLS = 15
+_WRAPPER_EXIT_SECONDS = 120
 
 
 class Run:
@@ -33,6 +34,8 @@ class Run:
         self._open = contextlib.ExitStack()
         self._rules = self._open.enter_context(open_rules(plan.problem, machine.name))
         refuse_impossible(cases, self._rules, machine, len(plan.submissions))
+        self._wrapper = rocprof.wrapper(request.rocprof, machine.name, request.sandbox) if request.rocprof else []
+        self._records = request.timeline or request.mode == Mode.PROFILE
         self._plan = plan
         self._observer = observer
         self._seed = seeds.fresh_seed(request.mode) if request.seed is None else request.seed
@@ -46,9 +49,11 @@ class Run:
         self._steps_done = 0
         self._unfinished: dict[Entry, CaseReport] = {}
 
-    def execute(self) -> list[Report]:
+    def execute(self, first: Spec | None = None) -> list[Report]:
         plan, reports = self._plan, [entry.report for entry in self._entries]
-        self._observer.started(reports, len(plan.tests) + len(self._fuzzed) + len(plan.benchmarks) * plan.launches)
+        self._observer.started(
+            reports, len(plan.tests) + len(self._fuzzed) + len(plan.benchmarks) * (plan.launches + self._records)
+        )
         with self._open as stack:
             # Idle OpenMP threads spin for a while, and would take cores from a timed call.
             stack.callback(torch.set_num_threads, torch.get_num_threads())
@@ -57,9 +62,12 @@ class Run:
                 stack.callback(entry.team.stop)
                 stack.callback(entry.collect_output)
             try:
-                self._test()
+                self._test(first)
                 if self._control:
-                    self._benchmark(stack.enter_context(contextlib.closing(self._control)))
+                    with contextlib.closing(self._control):
+                        self._benchmark(self._control)
+                if self._records:
+                    self._record()
             except Exception as error:  # noqa: BLE001 - entries catch their own failures, so this one is ours
                 self._record_fault(error)
         for entry in self._running():
@@ -71,8 +79,8 @@ class Run:
             entry.report.message += " on the emulated GPU, which gives no score" * entry.report.emulated
         return reports
 
-    def _test(self) -> None:
-        for case in self._plan.tests:
+    def _test(self, first: Spec | None) -> None:
+        for case in sorted(self._plan.tests, key=lambda case: case.spec != first):
             self._check(case, self._running())
         for case in self._fuzzed:
             self._check(case, entries := self._running())
@@ -128,6 +136,19 @@ class Run:
         empty_call_ns = statistics.median(control.empty_call_ns() for _ in range(_EMPTY_CALLS))
         for entry in self._timed():
             entry.report.empty_call_ns = empty_call_ns
+
+    def _record(self) -> None:
+        """After all timing, since a profiler leaves its hooks in a process."""
+        for position, case in enumerate(self._plan.benchmarks):
+            for entry in self._timed():
+                entry.team.wrapper = [word.replace("{case}", str(position)) for word in self._wrapper]
+            entries = self._launch(self._timed(), case, Mode.PROFILE, self._seed, afresh=bool(self._wrapper))
+            results = {entry: entry.report.cases[position - len(self._plan.benchmarks)] for entry in entries}
+            if results:
+                self._case_run(case, results, Mode.PROFILE, self._seed).record()
+            for entry in self._timed() if self._wrapper else ():
+                entry.team.group.dismiss(_WRAPPER_EXIT_SECONDS)
+            self._steps_done += 1
 
     def _launch(self, entries: list[Entry], case: Case, mode: Mode, seed: int, afresh: bool) -> list[Entry]:
         """The entries whose ranks are ready for the case."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from harness.catalog import needs
 from harness.errors import RunFailure
+from harness.judge import timeline
 from harness.judge.contract import Phase, Round, Tree, each_rank
 from harness.ranks import blame
 from harness.ranks.budget import Budget
@@ -21,6 +22,7 @@ from harness.ranks.trees import TreeFile, named_tensors, raw_bytes
 from harness.report import Spec, Verdict
 
 _BURST_LAG_SECONDS = 0.003
+_MAX_TIMELINE_BYTES = 4 << 20
 # A kernel's own wait must run out before the case does, since only the kernel knows whom it waited for.
 _WAIT_SHARE_OF_BUDGET = 0.7
 # A held rank must be away for long enough that a kernel which ignores it has finished.
@@ -34,6 +36,7 @@ class Timing:
     inner_ns: int
     outer_ns: int
     output_bytes: int
+    released_ns: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Team:
     ) -> None:
         """`driver` is the module with `ENTRY_POINTS` and `Driver`."""
         self._driver = driver
+        # A command that the next launch puts in front of each rank's.
+        self.wrapper: list[str] = []
         self.launcher = launcher
         self.device = device
         self.budget = Budget("a case", 0)
@@ -75,7 +80,7 @@ class Team:
     def launch(self, world_size: int, import_seconds: float, build_seconds: float) -> None:
         self.stop()
         self._group = Group(self.launcher, world_size, Budget("building", build_seconds))
-        self._group.spawn(self._files, self.device, self._preload)
+        self._group.spawn(self._files, self.device, self._preload, self.wrapper)
         self._group.ask("load", Budget("importing", import_seconds), [{"driver": self._driver}] * world_size)
 
     def set_up(self, spec: Spec, constants: Sequence[Tree], seconds: float, max_output_bytes: int) -> None:
@@ -99,6 +104,22 @@ class Team:
         """All rounds back to back, with no barrier. Before each call, another rank lags."""
         phases = [phase for round_ in rounds for phase in round_.phases]
         self._exchange(phases, [turn % self.group.world_size for turn in range(len(phases))])
+
+    def begin_recording(self) -> None:
+        self.group.ask("begin_recording", self.budget)
+
+    def end_recording(self, calls: dict[int, Timing]) -> list[list[list[timeline.Event]]]:
+        """For each rank, its events in each of these calls, which are numbered from the start of the recording."""
+        replies = self.group.ask("end_recording", self.budget, [{"calls": list(calls)}] * self.group.world_size)
+        moments = [(timing.released_ns, timing.inner_ns) for timing in calls.values()]
+        events = []
+        for rank, reply in enumerate(replies):
+            with _about(rank):
+                raw = TreeFile(self.group.ranks[rank].tensors, _MAX_TIMELINE_BYTES).read(reply.get("events"))
+                events.append(
+                    timeline.read_events(raw_bytes(raw).numpy().tobytes() if isinstance(raw, Tensor) else b"", moments)
+                )
+        return events
 
     def tear_down(self) -> int | None:
         """Returns the peak memory of the hungriest rank."""
@@ -170,7 +191,7 @@ class Team:
         for phase, results in zip(phases, zip(*outputs, strict=True), strict=True):
             if isinstance(phase.check, JointCheck):
                 phase.check.together(results)
-        return Timing(inner_ns, outer_ns, sum(tensor.nbytes for _, tensor in named_tensors(outputs)))
+        return Timing(inner_ns, outer_ns, sum(tensor.nbytes for _, tensor in named_tensors(outputs)), group.released_ns)
 
     def _hold_seconds(self) -> float:
         enough = _SHORTEST_HOLD_SECONDS + _HOLD_FACTOR * self._last_call_seconds

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import BuildError, Unsupported, WaitTimeout
 from .lifetime import per_case
+from .spans import EVERYONE, span
 from .waits import wait_seconds
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from .peers import Peers
 
 __all__ = [
+    "EVERYONE",
     "BuildError",
     "Peers",
     "SymmetricHeap",
@@ -25,6 +27,7 @@ __all__ = [
     "build",
     "on_gpu",
     "per_case",
+    "span",
     "symmetric_heap",
     "wait_seconds",
 ]

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import gpu
+from . import gpu, spans
 from .cache import build_library, processor_identity
 from .errors import Unsupported
 from .sources import Sources, with_line_mark
@@ -30,9 +30,9 @@ def build(*sources: str | Path, flags: Sequence[str] = (), hip: str | None = Non
             paths[-1].write_text(with_line_mark(hip, caller), encoding="utf-8")
         wanted = Sources(caller.parent, paths, flags)
         if any(path.suffix in GPU_SUFFIXES for path in paths):
-            return gpu.required().build(wanted)
+            return spans.attach(gpu.required().build(wanted))
         target = processor_identity() if any("native" in flag for flag in flags) else ""
-        return build_library([*cxx_compiler(), "-fPIC", "-pthread"], wanted, target)
+        return spans.attach(build_library([*cxx_compiler(), "-fPIC", "-pthread"], wanted, target))
 
 
 def cxx_compiler() -> list[str]:

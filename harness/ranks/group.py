@@ -50,8 +50,9 @@ class Group:
         self._build_budget = build_budget
         self._placement = Placement.choose(world_size, sorted(os.sched_getaffinity(0)))
         self._evidence = Evidence()
+        self.released_ns = 0
 
-    def spawn(self, files: dict[str, str], device: str, preload: list[str]) -> None:
+    def spawn(self, files: dict[str, str], device: str, preload: list[str], wrapper: list[str]) -> None:
         release, countdown = futex.new_page("release"), futex.new_page("countdown")
         self._release = futex.Word(release, writable=True)
         self._countdown = futex.Word(countdown, writable=True)
@@ -71,7 +72,7 @@ class Group:
         placement = self._placement
         order = {"do": "spawn", "device": device, "world_size": self.world_size, "spin": placement.spin}
         order |= {"cores": placement.rank_cores, "threads": placement.threads_per_rank, "preload": preload}
-        self._launcher.channel.send(order, descriptors)
+        self._launcher.channel.send(order | {"wrapper": wrapper}, descriptors)
         for descriptor in handed_over:
             os.close(descriptor)
         self._await_launcher("spawned", _START_SECONDS)
@@ -113,6 +114,7 @@ class Group:
                 release.wake_all()
             self._wait(all_finished, lambda: self._finished(ticket), budget)
         self._announce(ticket + 1)
+        self.released_ns = start
         return end - start
 
     def run_without(self, held: int, seconds: float, budget: Budget) -> set[int]:
@@ -131,6 +133,14 @@ class Group:
         self._wait(all_finished, lambda: self._finished(ticket), budget)
         self._announce(ticket + 1)
         return early
+
+    def dismiss(self, seconds: float) -> None:
+        """Lets the ranks end by themselves, within that time."""
+        for rank in self.ranks:
+            rank.channel.send({"do": "leave"})
+        until = time.monotonic() + seconds
+        while len(self._evidence.exits) < self.world_size and time.monotonic() < until:
+            self._listen(_TICK_SECONDS)
 
     def stop(self) -> None:
         """Ends the ranks, and leaves the launcher ready for the next launch."""

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from harness.catalog.paths import PACKAGE
@@ -29,6 +30,8 @@ class Launcher:
         self.scratch = temporary / f"moe-arena-{secrets.token_hex(8)}"
         self.channel, theirs = channel_pair()
         self.has_spawned = False
+        # Called a few times a second while its ranks work. It may raise, to break a run off.
+        self.on_inspection: Callable[[], None] = lambda: None
         self._log = memory_file("launcher")
         try:
             self._process = subprocess.Popen(

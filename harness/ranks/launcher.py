@@ -19,7 +19,7 @@ from typing import NoReturn
 
 from harness.devices import EMULATED
 from harness.devices.base import DUMP_STACKS_SIGNAL
-from harness.ranks import processes, shield, worker
+from harness.ranks import processes, shield, worker, wrapped
 from harness.ranks.channel import Channel, Message, RankFiles
 
 
@@ -93,7 +93,7 @@ class Forker:
             _close_all_but(set(files))
             os.environ["TMPDIR"] = tempfile.tempdir = str(self._scratch / "tmp")
             os.chdir(self._scratch / "work")
-            worker.run(rank, files, order)
+            (wrapped if order["wrapper"] else worker).run(rank, files, order)
         except BaseException:  # noqa: BLE001 - a rank must never return into the launcher's loop
             traceback.print_exc()
         os._exit(1)

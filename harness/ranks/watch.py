@@ -31,6 +31,7 @@ class Watch:
 
     def inspect(self) -> bool:
         """Raises past a cap. Returns whether a compiler is running."""
+        self._launcher.on_inspection()
         tree, sandbox = self._launcher.descendants(), self._launcher.sandbox
         self._check_output()
         caps.check_processes(tree, self._launcher.caps)

@@ -6,6 +6,7 @@ import functools
 import gc
 import importlib
 import io
+import json
 import os
 import sys
 import time
@@ -25,6 +26,7 @@ from harness.kit import gpu, lifetime, waits
 from harness.ranks.channel import Channel, Message, RankFiles
 from harness.ranks.faults import SubmissionCode, describe_failure
 from harness.ranks.futex import Word
+from harness.ranks.recorder import Recorder
 from harness.ranks.trees import Tree, TreeFile, map_tensors, named_tensors
 from harness.report import Verdict
 
@@ -63,6 +65,7 @@ class Worker:
         self._finish = Word(files.finish, writable=True)
         self._inputs: list[Tree] = []
         self._result: Any = None
+        self._recorder: Recorder | None = None
 
     def serve(self) -> None:
         try:
@@ -116,6 +119,7 @@ class Worker:
             if len(calls) == 1:
                 phase = calls[0]["phase"]
                 self._call = self._driver.prepare(phase, self._inputs[0])
+                self._call = self._recorder.around(self._call) if self._recorder else self._call
                 self._outputs = lambda result: [self._collect(phase, result)]
             else:
                 self._call = functools.partial(self._burst, calls)
@@ -153,6 +157,22 @@ class Worker:
         file = TreeFile(self._tensors, max_bytes)
         inputs = [tree if wanted else None for tree, wanted in zip(self._inputs, inputs_wanted, strict=True)]
         return {"outputs": [file.write(tree) for tree in outputs], "inputs": [file.write(tree) for tree in inputs]}
+
+    def begin_recording(self) -> Message:
+        # Only one profiler can listen to a GPU, and a wrapper is one.
+        with_device = self._device.torch_device.type != "cpu" and not self._launch["wrapper"]
+        self._recorder = Recorder(with_device, self._device.synchronize)
+        return {}
+
+    def end_recording(self, calls: list[int]) -> Message:
+        assert self._recorder is not None
+        raw, self._recorder = bytearray(json.dumps(self._recorder.finish(calls)).encode()), None
+        return {"events": TreeFile(self._tensors).write(torch.frombuffer(raw, dtype=torch.uint8))}
+
+    def leave(self) -> NoReturn:
+        """Through the C library's exit, where a wrapper writes its files."""
+        ctypes.CDLL(None).exit(0)
+        raise AssertionError
 
     def tear_down(self) -> Message:
         peak_memory = self._device.peak_memory()

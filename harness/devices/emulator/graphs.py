@@ -20,6 +20,7 @@ _capturing: list["Graph"] = []
 class Graph:
     def __init__(self, *options: object, **named_options: object) -> None:
         self.on_host = False
+        self._recording = contextlib.ExitStack()
         self._steps: list[Callable[[], object]] = []
         # A kernel's node holds bare pointers.
         self.kept: list[object] = []
@@ -29,10 +30,10 @@ class Graph:
         if build.runtime().hipStreamBeginCapture(None, 0):
             raise RuntimeError("a graph is already being captured")
         _capturing.append(self)
-        self._recorder = _Recorder(self).__enter__()
+        self._recording.enter_context(_Recorder(self))
 
     def capture_end(self) -> None:
-        self._recorder.__exit__(None, None, None)
+        self._recording.close()
         _capturing.clear()
         self._take_native_work()
 
@@ -87,7 +88,7 @@ def on_host(work: Callable[[], Any]) -> Any:
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, graph: Graph) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._graph = graph
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

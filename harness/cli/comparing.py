@@ -1,0 +1,101 @@
+"""Puts reports side by side, whether they were timed just now or saved earlier."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rich.console import Console
+
+from harness.catalog import paths
+from harness.catalog.saved import read_reports
+from harness.cli.results import score_name, show_report, show_table
+from harness.cli.text import one_line
+from harness.errors import InputError
+from harness.judge.noise import differences, expect_comparable, timed_cases
+from harness.judge.request import MAX_SUBMISSIONS, Request
+from harness.report import Report, Verdict
+from harness.views import tables
+
+
+@dataclass(frozen=True)
+class Contender:
+    """`run` is the file that the report came from, or empty for this run."""
+
+    label: str
+    report: Report
+    run: str = ""
+
+
+def gather(request: Request, evaluate: Callable[[Request], list[Report]]) -> list[Contender]:
+    """In the order of the arguments. Submissions are timed on the saved reports' cases, unless others are asked for."""
+    saved = {argument: _saved(argument) for argument in request.submissions if _is_report(argument)}
+    live = [argument for argument in request.submissions if argument not in saved]
+    count = len(live) + sum(len(saved.get(argument, ())) for argument in request.submissions)
+    if not 2 <= count <= MAX_SUBMISSIONS:
+        raise InputError(f"compare needs at least two submissions or reports, and takes up to {MAX_SUBMISSIONS}")
+    earlier = _scored([contender for each in saved.values() for contender in each])
+    if earlier and live:
+        model = earlier[0].report
+        lines = ["; ".join(f"{k}: {v}" for k, v in case.spec.items() if v != "") for case in timed_cases(model)]
+        cases = request.cases if request.cases or request.suite else lines
+        request = replace(request, problem=request.problem or model.problem, cases=cases)
+    fresh = iter(evaluate(replace(request, submissions=live)) if live else [])
+
+    def of(argument: str) -> list[Contender]:
+        return saved.get(argument) or [Contender((report := next(fresh)).submission.name, report)]
+
+    return [contender for argument in request.submissions for contender in of(argument)]
+
+
+def comparison_table(contenders: Sequence[Contender]) -> tables.Table | None:
+    scored = _scored(contenders)
+    if len(scored) < 2:
+        return None
+    labels, reports = [each.label for each in scored], [each.report for each in scored]
+    return tables.comparison(
+        labels, reports, [each.run == scored[0].run for each in scored[1:]], score_name(reports[0])
+    )
+
+
+def show_comparison(console: Console, contenders: Sequence[Contender]) -> None:
+    for contender in contenders:
+        console.print(f"\n{one_line(contender.label)}", style="bold", end="")
+        show_report(console, contender.report)
+    show_table(console, comparison_table(contenders))
+    if len({contender.run for contender in _scored(contenders)}) > 1:
+        console.print("note: separate runs have more noise than submissions that are timed side by side", style="dim")
+
+
+def slowdowns(contenders: Sequence[Contender], percent: float) -> list[str]:
+    """Why the gate fails: a score slower than the first by more than the noise and than `percent`, or none at all."""
+    if unscored := [each.label for each in contenders if not each.report.score_ns]:
+        return [f"{label} has no score" for label in unscored]
+    base, *others = contenders
+    wholes = [(other.label, differences(base.report, other.report, other.run == base.run)[1]) for other in others]
+    return [
+        f"{label} is {whole.ratio - 1:.1%} slower than {base.label}, and {percent:g}% is allowed"
+        for label, whole in wholes
+        if whole.exceeds(percent)
+    ]
+
+
+def _scored(contenders: Sequence[Contender]) -> list[Contender]:
+    scored = [contender for contender in contenders if contender.report.score_ns]
+    for other in scored[1:]:
+        expect_comparable(scored[0].report, other.report, (scored[0].label, other.label))
+    return scored
+
+
+def _is_report(argument: str) -> bool:
+    return argument.lower().endswith(".json") and not paths.exists(Path(argument) / paths.ENTRY_FILE)
+
+
+def _saved(argument: str) -> list[Contender]:
+    reports = read_reports(Path(argument))
+    for report in reports:
+        if report.verdict == Verdict.PASS and not report.score_ns:
+            raise InputError(
+                f"{argument}: {report.submission.name} was not timed; save a report with `benchmark --json`"
+            )
+    suffixes = [f": {report.submission.name}" * (len(reports) > 1) for report in reports]
+    return [Contender(argument + suffix, report, argument) for suffix, report in zip(suffixes, reports, strict=True)]

@@ -1,0 +1,35 @@
+"""The `project` command."""
+
+from typing import Annotated
+
+import typer
+
+from harness.catalog.cases import CaseBook
+from harness.catalog.problems import DEFAULT_PROBLEM, find_problem
+from harness.catalog.shapes import load_shapes
+from harness.cli.results import show_table
+from harness.cli.running import CaseOption, ShapesOption, SuiteOption
+from harness.cli.text import make_console
+from harness.report import CaseReport
+from harness.views import tables
+
+
+def project(
+    problem: Annotated[str, typer.Option(metavar="NAME", help="A name or a folder.")] = DEFAULT_PROBLEM,
+    suite: SuiteOption = None,
+    case: CaseOption = None,
+    shapes: ShapesOption = None,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Of the routing.")] = 0,
+) -> None:
+    """Project the time that a case's traffic needs on the links of 8 MI300X and 8 H100. Nothing is measured."""
+    book = CaseBook(find_problem(problem), load_shapes(shapes))
+    cases = [*(book.suite(suite) if suite else []), *(each for line in case or () for each in book.parse(line))]
+    cases = cases or book.suite(book.problem.on_cpu.get("benchmarks", "benchmarks"))
+    from harness.judge.projection import beside_published, draw_traffic
+
+    drawn = [CaseReport(each.name, each.spec, traffic_bytes=draw_traffic(book, each, seed)) for each in cases]
+    console = make_console()
+    if (projection := tables.projection(drawn)) is None:
+        console.print("Nothing has to cross a link.")
+    show_table(console, projection)
+    show_table(console, tables.published(beside_published(book, seed)))

@@ -1,0 +1,118 @@
+"""The `sweep` command."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from harness.catalog.cases import Case, split_line
+from harness.catalog.problems import Problem
+from harness.catalog.values import Field
+from harness.cli import files, running
+from harness.cli.results import show_verdict
+from harness.cli.text import make_console, one_line
+from harness.errors import InputError, unknown
+from harness.judge.request import Request, make_plan
+from harness.report import Mode, Verdict
+from harness.views.sweep import METRICS, Sweep
+
+MAX_VALUES = 32
+_BAR_WIDTH = 36
+_COLOURS = ("blue", "dark_orange", "green", "magenta", "purple", "cyan", "yellow", "red")
+
+
+def sweep(
+    submissions: Annotated[list[str], typer.Argument(metavar="SUBMISSION...", help=running.SUBMISSION_HELP)],
+    vary: Annotated[
+        str,
+        typer.Option(
+            metavar="KEY=VALUES",
+            help="A key or its symbol: 'max_num_tokens=16,64', 'ranks=2,4,8', or 'H=512..8192' to double.",
+        ),
+    ],
+    case: Annotated[
+        str | None, typer.Option(metavar="SPEC", help="The other keys. Default: the first benchmark.")
+    ] = None,
+    problem: running.ProblemOption = None,
+    device: running.DeviceOption = "auto",
+    shapes: running.ShapesOption = None,
+    seed: running.SeedOption = None,
+    timeout: running.TimeoutOption = None,
+    sandbox: running.SandboxOption = False,
+    html: running.HtmlOption = None,
+    csv: Annotated[Path | None, typer.Option(metavar="PATH", help="Write the figures.")] = None,
+    json_path: running.JsonOption = None,
+) -> None:
+    """Vary one key of a case, and plot latency, bandwidth and peak memory."""
+    for path in filter(None, (html, csv, json_path)):
+        files.check_writable(path)
+    request = Request(submissions=submissions, mode=Mode.BENCHMARK, problem=problem, device=device, shapes=shapes)
+    plan = make_plan(request).for_cpu()
+    key, values = _parse_vary(vary, plan.problem, plan.benchmarks[0])
+    others = split_line(plan.benchmarks[0].line if case is None else case, "--case")
+    kept = [f"{name}: {field.text}" for name, field in others.items() if name != key]
+    cases = [Field("; ".join([*kept, f"{key}: {value}"]), f"--vary {key}={value}") for value in values]
+    request = replace(request, cases=cases, seed=seed, timeout=timeout, sandbox=sandbox)
+    if len(make_plan(request).benchmarks) != len(values):
+        raise InputError("--case: a sweep takes one model, not a family")
+    console = make_console()
+    result = Sweep(key, values, running.evaluate_with_progress(console, request))
+    running.write_json(json_path, list(result.reports))
+    if csv:
+        files.write(csv, result.as_csv(), overwrite=True)
+    if html:
+        from harness.views.pages import sweep_page
+
+        files.write(html, sweep_page(result), overwrite=True)
+    _show(console, result)
+    raise typer.Exit(max(report.verdict.exit_code for report in result.reports))
+
+
+def _parse_vary(text: str, problem: Problem, example: Case) -> tuple[str, list[str]]:
+    name, _, listing = (part.strip() for part in text.partition("="))
+    names = {key.symbol.lower(): key.name for key in problem.case_keys.values() if key.symbol}
+    names |= {"ranks": "world_size"} | {key: key for key in example.spec}
+    if not listing:
+        raise InputError("--vary: expected KEY=VALUES, such as world_size=2,4,8")
+    if name.lower() not in names:
+        raise InputError(f"--vary: {unknown('key', name, example.spec)}")
+    values = [value.strip() for value in listing.split(",") if value.strip()]
+    if doubling := re.fullmatch(r"([1-9]\d{0,17})\s*\.\.\s*(\d{1,18})", listing):
+        first, last = int(doubling[1]), int(doubling[2])
+        values = [str(first << step) for step in range((last // first).bit_length())]
+    if not 2 <= len(values) <= MAX_VALUES or ";" in listing:
+        raise InputError(f"--vary: give 2 to {MAX_VALUES} values, with commas between them")
+    key = names[name.lower()]
+    # `tokens` may name a pattern, where the author means their number.
+    if key in problem.case_keys and problem.case_keys[key].choices and all(value.isdigit() for value in values):
+        counts = [other for other, value in example.spec.items() if key in other and type(value) is int]
+        key = counts[0] if len(counts) == 1 else key
+    return key, values
+
+
+def _show(console: Console, result: Sweep) -> None:
+    for metric in METRICS:
+        series = list(result.series(metric))
+        if not (largest := max(point or 0 for _, points in series for point in points)):
+            continue
+        console.print(f"\n{metric.title}, by {one_line(result.key)}", style="bold")
+        table = Table.grid(padding=(0, 2))
+        for justify in ("right", "left", "right", "left"):
+            table.add_column(justify=justify)
+        for position, value in enumerate(result.values):
+            for index, (name, points) in enumerate(series):
+                point, colour = points[position], _COLOURS[index] if index < len(result.reports) else "dim"
+                bar = Text("█" * round(_BAR_WIDTH * (point or 0) / largest) or "▏" * bool(point), colour)
+                table.add_row(
+                    one_line(value) * (index == 0), one_line(name), metric.words(point) if point else "–", bar
+                )
+        console.print(table)
+    for report in result.reports:
+        if report.verdict != Verdict.PASS or report.emulated:
+            console.print(f"\n{one_line(report.submission.name)}", style="bold")
+            show_verdict(console, report)

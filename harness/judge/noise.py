@@ -1,0 +1,70 @@
+"""Whether two reports differ by more than their noise."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from harness.errors import InputError
+from harness.report import CaseReport, Report
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One time over another. The true ratio may lie anywhere from `low` to `high`."""
+
+    ratio: float
+    low: float
+    high: float
+
+    @property
+    def verdict(self) -> str:
+        return "slower" if self.low > 1 else "faster" if self.high < 1 else "within noise"
+
+    def exceeds(self, percent: float) -> bool:
+        return self.low > 1 and self.ratio > 1 + percent / 100
+
+
+def timed_cases(report: Report) -> list[CaseReport]:
+    return [case for case in report.cases if case.time_ns]
+
+
+def expect_comparable(base: Report, other: Report, names: tuple[str, str]) -> None:
+    aspects: dict[str, Callable[[Report], object]] = {
+        "problems": lambda report: f"{report.problem}, version {report.problem_version}",
+        "hardware": lambda report: report.hardware.key,
+        "cases": lambda report: [case.spec for case in timed_cases(report)],
+    }
+    for aspect, of in aspects.items():
+        if of(base) != of(other):
+            which = "" if aspect == "cases" else f" ({of(base)} and {of(other)})"
+            raise InputError(f"{names[0]} and {names[1]} cannot be compared: their {aspect} differ{which}")
+
+
+def differences(base: Report, other: Report, same_run: bool) -> tuple[list[Difference], Difference]:
+    """For each case, and for the score."""
+    pairs = list(zip(timed_cases(base), timed_cases(other), strict=True))
+    drift = 1.0 if same_run else _drift(pairs)
+    each = []
+    for first, second in pairs:
+        (low_a, time_a, high_a), (low_b, time_b, high_b) = _range(first, same_run), _range(second, same_run)
+        each.append(Difference(time_b / time_a, low_b / high_a / drift, high_b / low_a * drift))
+    ratio = (other.score_ns or 1) / (base.score_ns or 1)
+    low, high = (statistics.geometric_mean(getattr(d, end) / d.ratio for d in each) for end in ("low", "high"))
+    return each, Difference(ratio, ratio * low, ratio * high)
+
+
+def _range(case: CaseReport, same_run: bool) -> tuple[float, float, float]:
+    """A single launch's interval knows nothing of how launches differ, so between runs its quartiles count too."""
+    time = case.time_ns or 1
+    ends = [time, *(case.interval_ns or [])]
+    samples = [sample for launch in case.samples_ns for sample in launch]
+    if not same_run and len(case.samples_ns) == 1 and len(samples) > 1:
+        ends += statistics.quantiles(samples, n=4, method="inclusive")
+    return max(min(ends), 1), time, max(ends)
+
+
+def _drift(pairs: Sequence[tuple[CaseReport, CaseReport]]) -> float:
+    """By what factor the machine itself has changed, as far as a measured limit shows it."""
+    ratios = [second.limit_ns / first.limit_ns for first, second in pairs if first.limit_ns and second.limit_ns]
+    return math.exp(abs(math.log(statistics.geometric_mean(ratios)))) if ratios else 1.0

@@ -1,0 +1,132 @@
+"""From what the ranks recorded in a call: one trace, and where the time went. Numbers in, numbers out."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from harness.kit.spans import EVERYONE
+from harness.ranks.channel import ProtocolError
+from harness.report import PhaseProfile, Report, SpanTotal
+
+JUDGE_TRACK = "release to finish"
+_GAP_SHARE = 0.05
+_MAX_TRACKS = 16
+_MAX_TOTALS = 12
+
+
+class Event(NamedTuple):
+    track: str
+    name: str
+    begin_ns: int
+    end_ns: int
+    cpu_ns: int | None = None
+    waits_for: int | None = None
+
+
+def read_events(raw: bytes, calls: Sequence[tuple[int, int]]) -> list[list[Event]]:
+    """One rank's word on each call, given as its release and its length. Times become relative, and stay inside it."""
+    try:
+        recorded = list(zip(json.loads(raw), calls, strict=True))
+        return [[_event(fields, *call) for fields in events] for events, call in recorded]
+    except (ValueError, TypeError, RecursionError):
+        raise ProtocolError("a malformed timeline") from None
+
+
+def add_phase(report: Report, case: str, phase: str, time_ns: int, ranks: Sequence[Sequence[Event]]) -> PhaseProfile:
+    """Into the report's trace, after those before it. What the judge does between calls is left out."""
+    report.trace = report.trace or {"displayTimeUnit": "ns", "traceEvents": []}
+    trace = report.trace["traceEvents"]
+    ends = (e["ts"] + e["dur"] * (1 + _GAP_SHARE) for e in trace if e.get("cat") == JUDGE_TRACK)
+    start_ns = round(1000 * max(ends, default=0))
+    trace += _track(0, "judge", [Event(JUDGE_TRACK, f"{case}: {phase}", 0, time_ns)], start_ns, trace)
+    for rank, events in enumerate(ranks):
+        trace += _track(rank + 1, f"rank {rank}", events, start_ns, trace)
+    finishes = [max((event.end_ns for event in events if event.track == "call"), default=0) for events in ranks]
+    return PhaseProfile(phase, start_ns, time_ns, finishes, waits_between(ranks), span_totals(ranks))
+
+
+def waits_between(ranks: Sequence[Sequence[Event]]) -> list[list[int]]:
+    """[i][j]: how long rank i waited for rank j. In a meeting, each waits until the last one has come."""
+    waits = [[0] * len(ranks) for _ in ranks]
+    meetings: dict[tuple[str, int], dict[int, Event]] = defaultdict(dict)
+    for rank, events in enumerate(ranks):
+        seen: dict[str, int] = defaultdict(int)
+        for event in sorted(events, key=lambda event: event.begin_ns):
+            if event.waits_for == EVERYONE:
+                meetings[event.name, seen[event.name]][rank] = event
+                seen[event.name] += 1
+            elif event.waits_for in range(len(ranks)) and event.waits_for is not None:
+                waits[rank][event.waits_for] += event.end_ns - event.begin_ns
+    for meeting in meetings.values():
+        last, arrival = max(((rank, event.begin_ns) for rank, event in meeting.items()), key=lambda pair: pair[1])
+        for rank, event in meeting.items():
+            waits[rank][last] += min(event.end_ns, arrival) - event.begin_ns
+    return waits
+
+
+def span_totals(ranks: Sequence[Sequence[Event]]) -> list[SpanTotal]:
+    """The longest, by name. Of torch's operations only the outermost count."""
+    by_name: dict[str, list[list[Event]]] = defaultdict(lambda: [[] for _ in ranks])
+    for rank, events in enumerate(ranks):
+        for event in [
+            *(e for e in events if e.track != "torch"),
+            *outermost([e for e in events if e.track == "torch"]),
+        ]:
+            by_name[event.name][rank].append(event)
+    totals = []
+    for name, per_rank in by_name.items():
+        lengths = [sum(event.end_ns - event.begin_ns for event in events) for events in per_rank]
+        cpu = [event.cpu_ns for events in per_rank for event in events if event.cpu_ns is not None]
+        mean_cpu = sum(cpu) / len(ranks) if cpu else None
+        totals.append(SpanTotal(name, max(map(len, per_rank)), sum(lengths) / len(ranks), max(lengths), mean_cpu))
+    return sorted(totals, key=lambda total: -total.mean_ns)[:_MAX_TOTALS]
+
+
+def outermost(events: Sequence[Event]) -> Iterator[Event]:
+    covered_until = -1
+    for event in sorted(events, key=_outer_first):
+        if event.begin_ns >= covered_until:
+            covered_until = event.end_ns
+            yield event
+
+
+def _event(fields: list[Any], released_ns: int, time_ns: int) -> Event:
+    event = Event(*fields)
+    kinds = (str,), (str,), (int,), (int,), (int, type(None)), (int, type(None))
+    if not all(type(value) in kind for value, kind in zip(event, kinds, strict=True)):
+        raise TypeError
+    begin, end = (min(max(moment - released_ns, 0), time_ns) for moment in (event.begin_ns, event.end_ns))
+    cpu_ns = None if event.cpu_ns is None else min(max(event.cpu_ns, 0), time_ns)
+    return Event(event.track[:40], event.name[:200], begin, max(begin, end), cpu_ns, event.waits_for)
+
+
+def _outer_first(event: Event) -> tuple[int, int]:
+    return event.begin_ns, -event.end_ns
+
+
+def _track(process: int, title: str, events: Sequence[Event], start_ns: int, trace: list[Any]) -> list[dict[str, Any]]:
+    """In Chrome's trace format, whose viewers want the events of a thread to nest."""
+    threads = {
+        e["args"]["name"]: e["tid"]
+        for e in trace
+        if e["name"] == "thread_name" and e["ph"] == "M" and e["pid"] == process
+    }
+    lines = [] if threads else [_metadata("process_name", process, 0, title)]
+    open_until: dict[str, list[int]] = defaultdict(list)
+    for event in sorted(events, key=_outer_first):
+        if event.track not in threads and len(threads) < _MAX_TRACKS:
+            threads[event.track] = process * 100 + len(threads) + 1
+            lines.append(_metadata("thread_name", process, threads[event.track], event.track))
+        if event.track in threads:
+            around = open_until[event.track] = [end for end in open_until[event.track] if end > event.begin_ns]
+            around.append(min([event.end_ns, *around]))
+            details = {"cpu_ns": event.cpu_ns, "waits_for": "all" if event.waits_for == EVERYONE else event.waits_for}
+            line = {"ph": "X", "name": event.name, "cat": event.track, "pid": process, "tid": threads[event.track]}
+            line |= {"ts": (start_ns + event.begin_ns) / 1000, "dur": (around[-1] - event.begin_ns) / 1000}
+            lines.append(line | {"args": {key: value for key, value in details.items() if value is not None}})
+    return lines
+
+
+def _metadata(kind: str, process: int, thread: int, name: str) -> dict[str, Any]:
+    return {"ph": "M", "name": kind, "pid": process, "tid": thread, "args": {"name": name}}

@@ -1,0 +1,81 @@
+"""Records a rank's calls with torch's profiler and the kit's spans, on the clock that all processes share."""
+
+import contextlib
+import json
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity
+
+from harness.kit import spans
+from harness.kit.errors import Unsupported
+
+MAX_EVENTS = 4000
+_MARK = "moe-arena call"
+_ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
+_ON_HOST = ("cpu_op", "user_annotation", "cuda_runtime", "cuda_driver")
+# As in harness.judge.timeline.Event.
+Event = tuple[str, str, int, int, int | None, int | None]
+
+
+class Recorder:
+    def __init__(self, with_device: bool, synchronize: Callable[[], None]) -> None:
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Else it announces each start and stop.
+        activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * with_device]
+        if not set(activities) <= torch.profiler.supported_activities():
+            raise Unsupported("this build of torch has no profiler for the device")
+        self._synchronize = synchronize
+        self._calls: list[tuple[int, int, int]] = []
+        self._running = contextlib.ExitStack()
+        self._profiler = self._running.enter_context(torch.profiler.profile(activities=activities, acc_events=True))
+        self._spans = self._running.enter_context(spans.recording())
+
+    def around(self, call: Callable[[], Any]) -> Callable[[], Any]:
+        def recorded() -> Any:
+            with torch.profiler.record_function(_MARK):
+                begin, cpu = time.perf_counter_ns(), time.thread_time_ns()
+                result = call()
+                self._synchronize()
+                self._calls.append((begin, time.perf_counter_ns(), time.thread_time_ns() - cpu))
+            return result
+
+        return recorded
+
+    def finish(self, wanted: list[int]) -> list[list[Event]]:
+        """The events of each of those calls; of too many, the longest."""
+        self._running.close()
+        with tempfile.TemporaryDirectory() as folder:
+            self._profiler.export_chrome_trace(f"{folder}/trace.json")
+            events = json.loads(Path(folder, "trace.json").read_text(errors="replace"), strict=False)["traceEvents"]
+        events = sorted((e for e in events if e.get("ph") == "X" and e.get("cat") in _ON_HOST + _ON_DEVICE), key=_begin)
+        marks = [event for event in events if event["name"] == _MARK]
+        if len(marks) != len(self._calls):
+            raise Unsupported("torch's profiler has missed calls; a submission cannot run its own beside it")
+        found = (self._events_of(self._calls[index], marks[index], events) for index in wanted)
+        return [sorted(each, key=lambda event: event[2] - event[3])[:MAX_EVENTS] for each in found]
+
+    def _events_of(self, call: tuple[int, int, int], mark: dict[str, Any], events: list[Any]) -> Iterator[Event]:
+        begin, end, cpu = call
+        yield "call", "call", begin, end, cpu, None
+        for span in self._spans:
+            if begin <= span.begin_ns <= span.end_ns <= end:
+                yield "spans", span.name[:200], span.begin_ns, span.end_ns, span.cpu_ns, span.waits_for
+        # The mark is a little longer than the call, by about as much at either end.
+        offset = (begin + end) // 2 - (2 * _begin(mark) + round(mark["dur"] * 1000)) // 2
+        for event in events:
+            start, name = _begin(event) + offset, str(event["name"])[:200]
+            if event is not mark and _begin(mark) <= _begin(event) <= _begin(mark) + mark["dur"] * 1000:
+                on_device = event["cat"] in _ON_DEVICE
+                is_collective = name.startswith(("nccl", "rccl", "void nccl", "void rccl") if on_device else "gloo:")
+                track = f"device queue {event['tid']}" if on_device else "collectives" if is_collective else "torch"
+                stop = start + round(event["dur"] * 1000)
+                yield track, name, start, stop, None, spans.EVERYONE if is_collective else None
+
+
+def _begin(event: dict[str, Any]) -> int:
+    return round(float(event["ts"]) * 1000)

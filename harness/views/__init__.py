@@ -1,0 +1,1 @@
+"""Reports as tables and pages, for whichever front end shows them."""

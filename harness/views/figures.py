@@ -1,0 +1,26 @@
+"""Numbers as people read them."""
+
+
+def duration(nanoseconds: float | None) -> str:
+    return _in_units(nanoseconds, ("ns", "µs", "ms", "s"))
+
+
+def size(nbytes: float | None) -> str:
+    return _in_units(nbytes, ("B", "kB", "MB", "GB"))
+
+
+def ratio(numerator: float | None, denominator: float | None) -> str:
+    return f"{three_digits(numerator / denominator)}×" if numerator and denominator else "–"
+
+
+def three_digits(value: float) -> str:
+    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
+
+
+def _in_units(value: float | None, units: tuple[str, ...]) -> str:
+    if value is None:
+        return "–"
+    for power in range(len(units) - 1, 0, -1):
+        if value >= 1000**power * 0.9995:
+            return f"{three_digits(value / 1000**power)} {units[power]}"
+    return f"{value:.0f} {units[0]}"

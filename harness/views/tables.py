@@ -1,0 +1,135 @@
+"""Where a case's time went, and how reports differ, as tables of text."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from harness.catalog.hardware import PROJECTED
+from harness.judge.noise import Difference, differences, timed_cases
+from harness.report import CaseReport, PhaseProfile, Report
+from harness.views.figures import duration, ratio, size, three_digits
+
+if TYPE_CHECKING:
+    from harness.judge.projection import Beside
+
+_NAME_WIDTH = 44
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def as_text(self) -> str:
+        lines = [self.headers, *self.rows]
+        first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+        padded = ("  ".join([head.ljust(first), *map(str.rjust, rest, widths)]) for head, *rest in lines)
+        return "\n".join([self.title, *padded])
+
+
+def profile_tables(case: CaseReport) -> Iterator[Table]:
+    if case.profile:
+        yield phases(case)
+    for phase in case.profile:
+        yield from (spans(phase), ranks(phase))
+    if case.traffic_bytes and any(map(any, case.traffic_bytes)):
+        yield traffic(case.traffic_bytes)
+
+
+def phases(case: CaseReport) -> Table:
+    rows = [
+        (
+            phase.name,
+            duration(case.phases_ns.get(phase.name)),
+            duration(phase.time_ns),
+            f"rank {phase.slowest_rank}",
+            duration(max(phase.finish_ns) - min(phase.finish_ns)),
+        )
+        for phase in case.profile
+    ]
+    return Table(f"{case.name}: phases", ("phase", "time", "under the profiler", "slowest", "after the fastest"), rows)
+
+
+def spans(phase: PhaseProfile) -> Table:
+    rows = [
+        (_shortened(total.name), str(total.count), *map(duration, (total.mean_ns, total.longest_ns, total.cpu_ns)))
+        for total in phase.spans
+    ]
+    return Table(f"{phase.name}: a rank's time", ("span", "count", "mean", "longest", "on a core"), rows)
+
+
+def ranks(phase: PhaseProfile) -> Table:
+    def culprits(waits: list[int]) -> str:
+        longest = sorted((rank for rank, wait in enumerate(waits) if wait), key=lambda rank: -waits[rank])
+        return ", ".join(f"rank {rank} ({waits[rank] / sum(waits):.0%})" for rank in longest[:2]) or "–"
+
+    rows = [
+        (str(rank), duration(finish), duration(sum(waits) or None), culprits(waits))
+        for rank, (finish, waits) in enumerate(zip(phase.finish_ns, phase.waits_ns, strict=False))
+    ]
+    return Table(f"{phase.name}: who waited for whom", ("rank", "finished", "waited", "mostly for"), rows)
+
+
+def traffic(matrix: Sequence[Sequence[int]]) -> Table:
+    unit = size(max(map(max, matrix))).split()[1]
+    scale = 1000 ** ("B", "kB", "MB", "GB").index(unit)
+    rows = [
+        (str(rank), *(three_digits(sent / scale) if sent else "·" for sent in row)) for rank, row in enumerate(matrix)
+    ]
+    return Table(f"{unit} that must go from rank to rank", ("from \\ to", *map(str, range(len(matrix)))), rows)
+
+
+def projection(cases: Sequence[CaseReport]) -> Table | None:
+    headers = [header for gpu in PROJECTED for header in (f"{gpu} link", "needs")]
+    rows = [
+        (
+            case.name,
+            *(
+                figure
+                for rates in PROJECTED.values()
+                for figure in (
+                    size(rates.busiest_link(case.traffic_bytes)),
+                    duration(rates.link_ns(case.traffic_bytes)),
+                )
+            ),
+        )
+        for case in cases
+        if case.traffic_bytes and any(map(any, case.traffic_bytes))
+    ]
+    title = "Projection, not a measurement: the busiest link, and its time at the raw rate"
+    return Table(title, ("case", *headers), rows) if rows else None
+
+
+def published(results: Sequence["Beside"]) -> Table | None:
+    rows = [
+        (
+            f"{each.published.system}, 8×{each.published.hardware}",
+            each.published.shape,
+            duration(each.published.time_ns),
+            duration(each.projection_ns),
+        )
+        for each in results
+    ]
+    title = "Published by others, beside the projection for those shapes"
+    return Table(title, ("system", "shape", "published", "projection"), rows) if rows else None
+
+
+def comparison(labels: Sequence[str], reports: Sequence[Report], same_run: Sequence[bool], score_name: str) -> Table:
+    """`same_run` says of each later report whether it was timed beside the first."""
+
+    def words(difference: Difference) -> str:
+        return f"{ratio(difference.ratio, 1)} {difference.verdict}"
+
+    first, *others = reports
+    found = [differences(first, other, beside) for other, beside in zip(others, same_run, strict=True)]
+    rows = [
+        (case.name, duration(case.time_ns), *(words(each[position]) for each, _ in found))
+        for position, case in enumerate(timed_cases(first))
+    ]
+    rows.append((score_name, duration(first.score_ns), *(words(whole) for _, whole in found)))
+    return Table(f"Time relative to {labels[0]}", ("case", *labels), rows)
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 1]}…"
