@@ -55,11 +55,16 @@ class CpuRank(RankDevice):
     def reset_peak_memory(self) -> None:
         with contextlib.suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")
-        self._resident_at_reset = host.kilobyte_field("/proc/self/status", "VmRSS")
+        self._resident_at_reset = _without_files("VmRSS")
 
     def peak_memory(self) -> int:
-        return max(0, host.kilobyte_field("/proc/self/status", "VmHWM") - self._resident_at_reset)
+        return max(0, _without_files("VmHWM") - self._resident_at_reset)
 
     def release_memory(self) -> None:
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
             trim(0)
+
+
+def _without_files(field: str) -> int:
+    """The libraries' code is paged in during the first case, which would then seem the hungriest."""
+    return host.kilobyte_field("/proc/self/status", field) - host.kilobyte_field("/proc/self/status", "RssFile")
