@@ -5,7 +5,7 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, case
+from support import RELAY, ROOT, case
 
 from harness.catalog.cases import CaseBook
 from harness.catalog.problems import find_problem
@@ -172,3 +172,36 @@ def test_a_submission_cannot_replace_the_problems_files(write, tmp_path):
     write("", "mine/submission.py"), write("", "mine/task.py")
     with pytest.raises(InputError, match=r"rename task\.py"):
         resolve([str(tmp_path / "mine")], None)
+
+
+def test_a_variant_is_named_by_its_model_and_its_changes():
+    (variant,) = BOOK.parse("like: deepseek-v3; hidden_dim: 8; max_num_tokens: 4; seed: 1")
+    assert (variant.name, variant.model, numbers([variant])) == ("DeepSeek-V3-like H=8 T=4", None, [(256, 8, 8, 4, 1)])
+    with pytest.raises(InputError, match="takes the place of a model"):
+        BOOK.parse("like: DeepSeek-V3; family: moe; max_num_tokens: 4")
+
+
+def test_some_of_a_models_keys_confirm_it_but_do_not_tell_it():
+    book = CaseBook(find_problem("allreduce"), load_shapes())
+    lines = "model: Granite-3-8B", "hidden_dim: 4096", "model: Granite-3-8B; hidden_dim: 8"
+    assert [book.parse(f"{line}; num_tokens: 2")[0].name for line in lines] == [
+        "Granite-3-8B T=2",
+        "T=2 H=4096",
+        "T=2 H=8",
+    ]
+
+
+def test_a_folder_has_an_entry_for_each_problem_that_it_lists(write, tmp_path):
+    write("main", "k/submission.py"), write("own", "k/mine.py"), write("shared", "k/a.h")
+    write("All2All: submission.py\nallreduce: mine.py\n", "k/entries.yml")
+
+    def files(problem):
+        return resolve([str(tmp_path / "k")], problem)[1][0].files
+
+    assert files(None) == files(RELAY) == {"submission.py": "main", "a.h": "shared"}
+    assert files("allreduce") == {"submission.py": "own", "main_submission.py": "main", "a.h": "shared"}
+    with pytest.raises(InputError, match="does not solve gemm-rs; with --problem, it solves all2all, allreduce"):
+        files("amd-gemm-rs")
+    write("all2all: submission.py\nallreduce: mien.py\n", "k/entries.yml")
+    with pytest.raises(InputError, match=r"entries.yml:2: unknown Python file .*did you mean 'mine.py'"):
+        files(None)

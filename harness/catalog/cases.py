@@ -1,6 +1,6 @@
 """Turns suites and `key: value; key: value` lines into checked cases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.catalog import upstream
@@ -14,6 +14,7 @@ from harness.report import Spec
 
 MAX_LINE_LENGTH = 4096
 MAX_CASES = 1000
+_SOURCES = ("model", "family", "like")
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,13 @@ class CaseBook:
     def _expand(self, fields: dict[str, Field], place: str) -> list[Case]:
         if self.problem.parameters is not None:
             return [self._upstream_case(fields, self.problem.parameters, place)]
-        own = {key: value for key, value in fields.items() if key not in ("model", "family")}
+        own = {key: value for key, value in fields.items() if key not in _SOURCES}
         if "model" in fields and "family" in fields:
             raise InputError(f"{place}: give a model or a family, not both")
+        if "like" in fields:
+            if len(fields) > len(own) + 1:
+                raise InputError(f"{place}: `like` takes the place of a model or a family")
+            return [self._variant(own, self.shapes.model(fields["like"]), place)]
         if "family" in fields:
             return [self._case(own, model, place) for model in self.shapes.family(fields["family"])]
         return [self._case(own, self.shapes.model(fields["model"]) if "model" in fields else None, place)]
@@ -85,11 +90,18 @@ class CaseBook:
         spec: Spec = {name: key.default for name, key in keys.items() if key.default is not None}
         spec |= {name: keys[name].parse(field) for name, field in fields.items() if name in keys}
         spec = {name: spec[name] for name in keys}
-        candidates = [model] if model else []
-        model = next((m for m in (*candidates, *self.shapes.models.values()) if self._describes(m, spec)), None)
+        if not (model and self._describes(model, spec, as_far_as_known=True)):
+            model = next((other for other in self.shapes.models.values() if self._describes(other, spec)), None)
         stated = {name: value for name, value in spec.items() if value != keys[name].default}
         line = "; ".join(f"{name}: {value}" for name, value in stated.items())
         return Case(self._name(stated, model), spec, model.name if model else None, line, place, int(spec["burst"]))
+
+    def _variant(self, fields: dict[str, Field], model: Model, place: str) -> Case:
+        """A model with some numbers changed, named by the model and the changes."""
+        case, keys = self._case(fields, model, place), self.problem.case_keys
+        changed = (name for name in keys if name in fields and name != "seed")
+        labels = [keys[name].label(case.spec[name]) for name in changed]
+        return replace(case, name=" ".join([f"{model.name}-like", *labels]))
 
     def _upstream_case(self, fields: dict[str, Field], parameters: upstream.Parameters, place: str) -> Case:
         """As in GPU MODE's evaluator, a case without `world_size` is for one GPU."""
@@ -102,15 +114,17 @@ class CaseBook:
         name = " ".join(f"{name}={value}" for name, value in spec.items() if name != "seed")
         return Case(name or "default", {"world_size": 1} | spec, None, line, place)
 
-    def _describes(self, model: Model, spec: Spec) -> bool:
+    def _describes(self, model: Model, spec: Spec, as_far_as_known: bool = False) -> bool:
+        """A problem may have only some of a model's keys. They cannot tell a model, but can confirm one."""
         required = self.shapes.families[model.family].required
-        return all(key in spec and spec[key] == parse_integer(model.fields[key].text) for key in required)
+        compared = [key for key in required if key in spec or not as_far_as_known]
+        return bool(compared) and all(spec.get(key) == parse_integer(model.fields[key].text) for key in compared)
 
     def _name(self, stated: Spec, model: Model | None) -> str:
         words = [model.name] if model else []
         for name, value in stated.items():
             key = self.problem.case_keys[name]
-            if name != "seed" and not (model and name in model.fields):
+            if name != "seed" and not (model and name in model.fields and key.parse(model.fields[name]) == value):
                 words.append(key.label(value))
         return " ".join(words) or "default"
 

@@ -64,9 +64,13 @@ class Problem:
         return self.parameters is None
 
     @property
+    def is_shipped(self) -> bool:
+        return self.folder.parent == paths.PROBLEMS
+
+    @property
     def argument(self) -> str:
         """What to pass to `--problem`."""
-        return self.name if self.folder.parent == paths.PROBLEMS else str(self.folder)
+        return self.name if self.is_shipped else str(self.folder)
 
 
 def shipped_problems() -> list[Problem]:

@@ -69,6 +69,8 @@ def _model(name: str, node: Node, families: dict[str, Family]) -> Model:
     closest = max(families, key=lambda family: len(given & {*families[family].required, *families[family].optional}))
     family = families[closest]
     values = node.mapping((*family.required, *family.optional), required=family.required)
-    for value in values.values():
-        value.integer()
+    for key, value in values.items():
+        # The others are checked by the problems that use them.
+        if key in family.required:
+            value.integer()
     return Model(name, closest, node.fields())

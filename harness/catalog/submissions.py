@@ -1,7 +1,7 @@
 """Finds a submission and reads its files. Nothing here runs it."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.catalog import paths
@@ -9,12 +9,16 @@ from harness.catalog.directives import Directives, read_directives
 from harness.catalog.pack import pack
 from harness.catalog.problems import DEFAULT_PROBLEM, Problem, find_problem
 from harness.catalog.textfile import MAX_BYTES, read_text
+from harness.catalog.yamlfile import load_yaml
 from harness.errors import InputError, unknown
 
 ENTRY_FILE = paths.ENTRY_FILE
 REFERENCE = "reference"
 SOURCE_SUFFIXES = (".py", ".hip", ".cu", ".cuh", ".cpp", ".cc", ".c", ".h", ".hpp")
 MAX_FILES = 64
+# In a folder that solves several problems: the file that takes the place of submission.py for each.
+ENTRIES_FILE = "entries.yml"
+DISPLACED_ENTRY_FILE = "main_submission.py"
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Submission:
     argument: str
     entry_path: Path
     files: dict[str, str]
+    # For each problem that a folder lists, its entry's name and text.
+    entries: dict[str, tuple[str, str]] = field(default_factory=dict)
 
     @property
     def sha256(self) -> str:
@@ -62,6 +68,7 @@ def resolve(arguments: list[str], asked: str | Problem | None) -> tuple[Problem,
         if len(named) > 1:
             raise InputError(f"the submissions name different problems ({', '.join(named)}); choose with --problem")
         problem = next(iter(named.values()), None) or find_problem(DEFAULT_PROBLEM)
+    loaded = {host: for_problem(submission, problem) for host, submission in loaded.items()}
     for submission in loaded.values():
         if clashes := sorted(submission.files.keys() & problem.files.keys()):
             raise InputError(f"{submission.argument}: rename {clashes[0]}; {problem.name} stages a file of that name")
@@ -80,10 +87,28 @@ def find_submission(argument: str) -> Submission:
             raise InputError(f"no such file, and {unknown('shipped kernel', argument, (*shipped, REFERENCE))}")
         path = shipped[argument.lower()]
     if path.is_dir():
-        return Submission(path.resolve().name, argument, path / ENTRY_FILE, read_folder(path))
+        files = read_folder(path)
+        entries = _read_entries(path, files)
+        of_other_problems = {name for name, _ in entries.values()} - {ENTRY_FILE}
+        files = {name: text for name, text in files.items() if name not in of_other_problems}
+        return Submission(path.resolve().name, argument, path / ENTRY_FILE, files, entries)
     if path.suffix.lower() != ".py":
         raise InputError(f"{path}: a submission is a .py file, or a folder with {ENTRY_FILE}")
     return Submission(path.name, argument, path, {ENTRY_FILE: read_text(path)})
+
+
+def for_problem(submission: Submission, problem: Problem) -> Submission:
+    """With the entry that its folder lists for the problem. One of the user's own that it omits gets submission.py."""
+    if problem.name not in submission.entries:
+        if submission.entries and problem.is_shipped:
+            solved = ", ".join(submission.entries)
+            raise InputError(f"{submission.argument} does not solve {problem.name}; with --problem, it solves {solved}")
+        return submission
+    name, text = submission.entries[problem.name]
+    if name == ENTRY_FILE:
+        return submission
+    files = submission.files | {DISPLACED_ENTRY_FILE: submission.files[ENTRY_FILE], ENTRY_FILE: text}
+    return replace(submission, entry_path=submission.entry_path.with_name(name), files=files)
 
 
 def read_folder(folder: Path) -> dict[str, str]:
@@ -99,6 +124,18 @@ def read_folder(folder: Path) -> dict[str, str]:
     if sum(path.stat().st_size for path in sources) > MAX_BYTES:
         raise InputError(f"{folder}: its sources are larger than the limit of {MAX_BYTES:,} bytes")
     return {path.name: read_text(path) for path in sources}
+
+
+def _read_entries(folder: Path, files: dict[str, str]) -> dict[str, tuple[str, str]]:
+    if not paths.exists(folder / ENTRIES_FILE):
+        return {}
+    if DISPLACED_ENTRY_FILE in files:
+        raise InputError(f"{folder}: rename {DISPLACED_ENTRY_FILE}; with {ENTRIES_FILE}, {ENTRY_FILE} gets that name")
+    listing, sources = load_yaml(folder / ENTRIES_FILE).mapping(), [name for name in files if name.endswith(".py")]
+    for node in listing.values():
+        if node.text() not in sources:
+            node.fail(unknown("Python file of this folder", node.text(), sources))
+    return {problem: (node.text(), files[node.text()]) for problem, node in listing.items()}
 
 
 def _parts(argument: str) -> tuple[str, str]:

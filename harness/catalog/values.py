@@ -56,6 +56,8 @@ class CaseKey:
         """For a case's name."""
         if self.type == "path":
             return Path(str(value)).name
+        if value is True:
+            return self.symbol or self.name
         return str(value) if self.choices else f"{self.symbol or self.name}={value:{'g' * (self.type == 'number')}}"
 
     def _choose(self, text: str, place: str) -> str:

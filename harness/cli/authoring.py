@@ -8,12 +8,12 @@ from rich.table import Table
 
 from harness.catalog import pack as packing
 from harness.catalog.cases import CaseBook
-from harness.catalog.problems import find_problem, shipped_problems
+from harness.catalog.problems import Problem, find_problem, shipped_problems
 from harness.catalog.shapes import load_shapes
-from harness.catalog.submissions import REFERENCE, find_submission, shipped_submissions
+from harness.catalog.submissions import REFERENCE, find_submission, for_problem, shipped_submissions
 from harness.catalog.textfile import read_text
 from harness.cli import files
-from harness.cli.running import ShapesOption
+from harness.cli.running import ProblemOption, ShapesOption
 from harness.cli.text import make_console, one_line
 from harness.errors import InputError, unknown
 from harness.popcorn.objections import objections
@@ -29,8 +29,7 @@ def list_everything(shapes: ShapesOption = None) -> None:
         book = CaseBook(problem, loaded)
         suites = {name: book.suite(name) for name in book.suites}
         sections[f"Suites of {problem.name}"] = [
-            (name, f"{len(cases)} cases" + ", gates a ranked run" * (name in problem.gating_suites))
-            for name, cases in suites.items()
+            (name, f"{len(cases)} cases{_role(problem, name)}") for name, cases in suites.items()
         ]
     symbols = {name: key.symbol for problem in problems for name, key in problem.case_keys.items() if key.symbol}
     sections["Models"] = [
@@ -40,7 +39,7 @@ def list_everything(shapes: ShapesOption = None) -> None:
         if model.family == name
     ]
     sections["Kernels"] = [(REFERENCE, "The problem's plain implementation on torch.distributed.")] + [
-        (name, _summary(folder)) for name, folder in shipped_submissions().items()
+        (name, _summary(folder) + _solved(folder, problems)) for name, folder in shipped_submissions().items()
     ]
     console = make_console()
     for title, rows in sections.items():
@@ -72,9 +71,12 @@ def pack(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: the folder's name, with .py.")
     ] = None,
     force: ForceOption = False,
+    problem: ProblemOption = None,
 ) -> None:
     """Turn a submission into one file that needs nothing of moe-arena."""
     submission = find_submission(folder)
+    if problem is not None:
+        submission = for_problem(submission, find_problem(problem))
     output = output or Path(f"{submission.name.removesuffix('.py')}.py")
     if output.resolve() == submission.entry_path.resolve():
         raise InputError(f"{output} is the submission itself; choose another name with --output")
@@ -83,6 +85,18 @@ def pack(
     make_console().print(one_line(f"Wrote {output}."), soft_wrap=True)
     for objection in objections(submission, packed, output.name):
         make_console(stderr=True).print(one_line(f"warning: {objection}"), soft_wrap=True)
+
+
+def _role(problem: Problem, suite: str) -> str:
+    replaced = [name for name, stand_in in problem.on_cpu.items() if stand_in == suite]
+    gates = ", gates a ranked run" * (suite in problem.gating_suites)
+    return gates + "".join(f", in place of {name} on the CPU" for name in replaced)
+
+
+def _solved(folder: Path, problems: list[Problem]) -> str:
+    solved = find_submission(str(folder)).entries
+    is_for_all = all(problem.name in solved for problem in problems)
+    return f" For {'every problem' if is_for_all else ', '.join(solved)}." if solved else ""
 
 
 def _summary(folder: Path) -> str:

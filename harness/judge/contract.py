@@ -1,4 +1,4 @@
-"""What a problem's `judge.py` is written against. See docs/problems.md."""
+"""What a problem's `judge.py` is written against. See docs/development.md."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -22,10 +22,10 @@ _POOL = ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0))))
 
 
 class Wrong(RunFailure):
-    """Raised by a check. The harness adds the case and the rank."""
+    """Raised by a check. The harness adds the case and, unless the check is a joint one, the rank."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(Verdict.WRONG, message)
+    def __init__(self, message: str, rank: int | None = None) -> None:
+        super().__init__(Verdict.WRONG, message, rank=rank)
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,14 @@ import dataclasses
 import json
 from dataclasses import dataclass
 
+from harness.devices.cpu import CpuMachine
 from harness.devices.offline.resources import ARCHITECTURES, KERNELS_FILE, CompiledKernel
 from harness.errors import InputError, RunFailure, unknown
 from harness.judge import seeds
 from harness.judge.contract import Round, accept_anything
 from harness.judge.entry import team_for, with_authors_paths
 from harness.judge.request import Request, make_plan
-from harness.judge.rules import max_output_bytes, open_rules, validate
+from harness.judge.rules import max_output_bytes, open_rules, refuse_impossible
 from harness.ranks.launch import Launcher
 from harness.report import Verdict
 
@@ -35,6 +36,7 @@ def compile_submission(request: Request, architecture: str) -> Compilation:
     launcher = Launcher()
     kernels: list[CompiledKernel] = []
     with contextlib.closing(launcher), open_rules(problem, "cpu") as rules, contextlib.ExitStack() as stack:
+        refuse_impossible(cases, rules, CpuMachine(), 1)
         team = team_for(submission, problem, launcher, architecture)
         stack.callback(team.stop)
 
@@ -45,7 +47,6 @@ def compile_submission(request: Request, architecture: str) -> Compilation:
 
         try:
             for case in cases:
-                validate(case, rules)
                 team.launch(case.world_size, problem.import_timeout, problem.build_timeout)
                 judge = rules.Judge(case.spec, seeds.stream(0, case.spec, "constants"))
                 team.set_up(case.spec, judge.constants, problem.build_timeout, max_output_bytes(case, rules))

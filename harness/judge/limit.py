@@ -13,6 +13,7 @@ from harness.ranks.launch import Launcher
 
 _CONTROL = Path(__file__).parent / "control"
 _COPY_METHODS = ("memcpy", "stream")
+_MULTIPLY_METHODS = ("float32", "bfloat16")
 _TRIALS = 3
 _SECONDS = 900
 
@@ -32,16 +33,16 @@ class Control:
         files = {path.name: path.read_text() for path in _CONTROL.iterdir() if path.is_file()}
         self._team = Team(launcher, files, machine.name)
         self._machine = machine
-        self._method: str | None = None
+        self._fastest: dict[tuple[str, ...], str] = {}
 
     def begin_case(self, world_size: int) -> None:
-        self._method = None
+        self._fastest.clear()
         if self._team.world_size != world_size:
             self._team.launch(world_size, _SECONDS, _SECONDS)
             self._team.set_up({}, [None] * world_size, _SECONDS, 1 << 50)
 
     def empty_call_ns(self) -> int:
-        return self._time("empty", 0)
+        return self._time("empty", {"nbytes": 0})
 
     def empty_gap_ns(self, round_: Round, timings: dict[str, Timing]) -> int:
         """What passes outside the timed calls of an empty kernel with the same inputs and outputs."""
@@ -62,18 +63,21 @@ class Control:
         if self._machine.name != "cpu":
             rates = self._machine.rates(len(work.link_bytes))
             return computed_limit_ns(work, rates) if rates else None
-        if self._method is None:
-            trials = {method: [self._time(method, work.copy_bytes) for _ in range(_TRIALS)] for method in _COPY_METHODS}
-            self._method = min(trials, key=lambda method: statistics.median(trials[method]))
-        return self._time(self._method, work.copy_bytes)
+        # The bytes are shared evenly, which is faster than any real routing.
+        copy_ns = self._time_fastest(_COPY_METHODS, {"nbytes": work.copy_bytes // self._team.group.world_size})
+        return max(copy_ns, self._time_fastest(_MULTIPLY_METHODS, {"flops": work.flops}) if work.flops else 0)
 
     def close(self) -> None:
         self._team.stop()
 
-    def _time(self, method: str, nbytes: int) -> int:
-        """The bytes are shared evenly, which is faster than any real routing."""
-        world_size = self._team.group.world_size
-        return self._play(Phase(method, [{"nbytes": nbytes // world_size}] * world_size, accept_anything)).inner_ns
+    def _time_fastest(self, methods: tuple[str, ...], amount: dict[str, int]) -> int:
+        if methods not in self._fastest:
+            trials = {method: [self._time(method, amount) for _ in range(_TRIALS)] for method in methods}
+            self._fastest[methods] = min(trials, key=lambda method: statistics.median(trials[method]))
+        return self._time(self._fastest[methods], amount)
+
+    def _time(self, method: str, amount: dict[str, int]) -> int:
+        return self._play(Phase(method, [amount] * self._team.group.world_size, accept_anything)).inner_ns
 
     def _play(self, phase: Phase) -> Timing:
         self._team.budget = Budget("the control", _SECONDS)

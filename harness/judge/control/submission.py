@@ -1,4 +1,4 @@
-"""Copies bytes and nothing else, in each of the fastest ways that we know."""
+"""Copies bytes or multiplies matrices and does nothing else, in each of the fastest ways that we know."""
 
 import contextlib
 import ctypes
@@ -8,11 +8,14 @@ import os
 from collections.abc import Callable
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from harness import kit
 
 HUGE_PAGE = 2 << 20
+# Matrices that stay in cache.
+BLOCK_ROWS, BLOCK_WIDTH = 512, 256
 buffers: list[NDArray[np.uint8]] = []
 
 # Where ranks share cores, the scheduler would often spread them unevenly.
@@ -46,3 +49,11 @@ def prepare_copy(method: str, nbytes: int) -> Callable[[], object]:
         buffers[:] = [huge_page_buffer(nbytes * 9 // 8 + 64) for _ in range(2)]
     target, source = (buffer.ctypes.data for buffer in buffers)
     return functools.partial(copy_functions()[method], target, source, nbytes)
+
+
+def prepare_multiply(dtype: str, flops: int) -> Callable[[], object]:
+    blocks, rest = divmod(flops // (2 * BLOCK_WIDTH**2), BLOCK_ROWS)
+    rows, out = torch.ones(2, BLOCK_ROWS, BLOCK_WIDTH, dtype=getattr(torch, dtype))
+    weight = rows[:BLOCK_WIDTH].clone().T
+    steps = [(rows, out)] * blocks + [(rows[:rest], out[:rest])]
+    return lambda: [torch.mm(source, weight, out=target) for source, target in steps]

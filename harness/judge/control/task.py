@@ -1,4 +1,4 @@
-"""How a rank runs the control: plain copies, and the empty call."""
+"""How a rank runs the control: plain copies, plain products, and the empty call."""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -6,19 +6,21 @@ from typing import Any
 
 import torch
 
-ENTRY_POINTS = ("prepare_copy",)
+ENTRY_POINTS = ("prepare_copy", "prepare_multiply")
 
 
 class Driver:
     def __init__(
         self, submission: ModuleType, spec: object, constants: object, rank: int, device: torch.device
     ) -> None:
-        self._prepare_copy = submission.prepare_copy
+        self._submission = submission
         self._device = device
 
     def prepare(self, phase: str, inputs: dict[str, Any]) -> Callable[[], object]:
+        if "flops" in inputs:
+            return self._submission.prepare_multiply(phase, inputs["flops"])  # type: ignore[no-any-return]
         if phase != "empty":
-            return self._prepare_copy(phase, inputs["nbytes"])  # type: ignore[no-any-return]
+            return self._submission.prepare_copy(phase, inputs["nbytes"])  # type: ignore[no-any-return]
         result = torch.zeros(inputs["nbytes"], dtype=torch.uint8, device=self._device)
         return lambda: result
 
