@@ -7,6 +7,12 @@ mypy=(.venv/bin/python -m mypy)
 # A folder with a hyphen cannot be a package to mypy.
 rm -rf build/typecheck && mkdir -p build/typecheck && cp -r problems build/typecheck/staged_problems
 for folder in build/typecheck/staged_problems/*-*/; do mv "$folder" "${folder//-/_}"; done
+# Modules that are staged beside a submission, under the names that they have there.
+cp reference/{sharding,gemm_experiments}.py problems/allreduce/crossover.py build/typecheck
+cp reference/dispatch-combine.py build/typecheck/dispatch_combine_reference.py
 MYPYPATH=build/typecheck "${mypy[@]}" eval.py harness benchmarks reference build/typecheck/staged_problems
 
-for kernel in submissions/*/; do MYPYPATH=$kernel "${mypy[@]}" "$kernel"*.py; done
+for kernel in submissions/*/; do
+  cp "$kernel"submission.py build/typecheck/main_submission.py
+  MYPYPATH=$kernel:build/typecheck "${mypy[@]}" "$kernel"*.py
+done

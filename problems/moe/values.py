@@ -1,6 +1,7 @@
 """Random rows, drawn fast enough that every timed call can have fresh ones."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -13,18 +14,18 @@ _QUANTILES = 1 << 16
 _BLOCK = 1 << 16
 
 
-def normal(rng: np.random.Generator, rows: int, width: int, dtype: torch.dtype) -> Tensor:
-    return fill_normal(rng, torch.empty(rows, width, dtype=dtype))
+def normal(rng: np.random.Generator, rows: int, width: int, dtype: torch.dtype, deviation: float = 1) -> Tensor:
+    if dtype == torch.float32:
+        return torch.from_numpy(rng.standard_normal((rows, width), np.float32)).mul_(deviation)
+    return fill_normal(rng, torch.empty(rows, width, dtype=dtype), deviation)
 
 
-def fill_normal(rng: np.random.Generator, target: Tensor) -> Tensor:
-    """Standard normal values of a 16-bit type: 16 random bits pick one of as many quantiles."""
-    flat = target.view(torch.int16).numpy().view(np.uint16).reshape(-1)
-    for start in range(0, len(flat), _BLOCK):
-        block = flat[start : start + _BLOCK]
-        bits = rng.bit_generator.random_raw(len(block) // 4 + 1).view(np.uint16)[: len(block)]
-        _quantiles(target.dtype).take(bits, out=block, mode="wrap")
-    return target
+def fill_normal(rng: np.random.Generator, target: Tensor, deviation: float = 1) -> Tensor:
+    return _fill(rng, target, _quantiles(torch.special.ndtri, target.dtype, deviation))
+
+
+def uniform(rng: np.random.Generator, rows: int, width: int, dtype: torch.dtype, bound: float) -> Tensor:
+    return _fill(rng, torch.empty(rows, width, dtype=dtype), _quantiles(_centred, dtype, bound))
 
 
 def quantise(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -38,8 +39,22 @@ def quantise(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     return scaled.flatten(1)[:, :hidden].contiguous().to(dtype), scales
 
 
-@functools.cache
-def _quantiles(dtype: torch.dtype) -> NDArray[np.uint16]:
+def _fill(rng: np.random.Generator, target: Tensor, quantiles: NDArray[np.uint16]) -> Tensor:
+    """For a 16-bit type: 16 random bits pick one of as many quantiles."""
+    flat = target.view(torch.int16).numpy().view(np.uint16).reshape(-1)
+    for start in range(0, len(flat), _BLOCK):
+        block = flat[start : start + _BLOCK]
+        bits = rng.bit_generator.random_raw(len(block) // 4 + 1).view(np.uint16)[: len(block)]
+        quantiles.take(bits, out=block, mode="wrap")
+    return target
+
+
+def _centred(shares: Tensor) -> Tensor:
+    return 2 * shares - 1
+
+
+@functools.lru_cache(64)
+def _quantiles(inverse: Callable[[Tensor], Tensor], dtype: torch.dtype, scale: float) -> NDArray[np.uint16]:
     shares = (torch.arange(_QUANTILES, dtype=torch.float64) + 0.5) / _QUANTILES
-    values: NDArray[np.uint16] = torch.special.ndtri(shares).to(dtype).view(torch.int16).numpy().view(np.uint16)
+    values: NDArray[np.uint16] = (inverse(shares) * scale).to(dtype).view(torch.int16).numpy().view(np.uint16)
     return values

@@ -1,0 +1,139 @@
+"""Inputs, right answers and the limit of moe-layer.
+
+The choice of experts is checked first, and the layer is then computed with that choice, so a near-tie widens no
+tolerance.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.judge.contract import Phase, Round, Tree, Work
+from harness.judge.team import JointCheck
+from harness.report import Spec
+
+from ..moe import values
+from ..moe.compare import Miss
+from ..moe.fuzzing import pick
+from ..parallel.arithmetic import chain_error
+from ..parallel.cases import draw_common_keys, draw_size, expect_divisible, token_count
+from ..parallel.placements import Output, distribute, field, split
+from ..parallel.sampling import on_rows, secret_rows
+from .choices import best_experts, first_wrong_choice
+from .layer import layer, router_logits
+from .task import Config, Weights, placements
+
+PLACEMENTS = placements()
+# In SwiGLU 5, in weighting 3, and in adding the shared experts 1. A rounded logit of 3 costs its weight as much as 9.
+ROUNDINGS = 18
+BIAS_DEVIATION = 0.05
+# No larger than the routed experts' part, lest it hide their errors.
+SHARED_GAIN = 0.25
+
+
+def validate(spec: Spec) -> None:
+    expect_divisible(spec, "num_experts")
+    expect_divisible(spec, "num_experts", by="expert_groups")
+    cfg = Config.of(spec)
+    if cfg.groups_per_token > cfg.expert_groups:
+        raise ValueError(f"cannot choose {cfg.groups_per_token} of {cfg.expert_groups} groups")
+    if cfg.experts_per_token > (open_experts := cfg.groups_per_token * cfg.num_experts // cfg.expert_groups):
+        raise ValueError(f"cannot choose {cfg.experts_per_token} of the {open_experts} experts that a token may use")
+
+
+def expert_size(cfg: Config) -> int:
+    return 3 * cfg.expert_dim * cfg.hidden_dim
+
+
+def memory_needed(spec: Spec) -> int:
+    cfg, world_size = Config.of(spec), int(spec["world_size"])
+    weights = (cfg.num_experts + world_size * cfg.shared_experts) * expert_size(cfg)
+    per_token = 8 * (1 + cfg.experts_per_token) * cfg.hidden_dim + 32 * cfg.num_experts + 4 * cfg.expert_groups**2
+    return 2 * (3 * weights + int(spec["num_tokens"]) * per_token)
+
+
+def draw_case(rng: np.random.Generator) -> Spec:
+    spec, groups = draw_common_keys(rng), pick(rng, (1, 1, 2, 4))
+    return spec | {
+        "num_experts": int(spec["world_size"]) * groups * pick(rng, (1, 2, 5)),
+        "experts_per_token": draw_size(rng, 9),
+        "hidden_dim": 63 + draw_size(rng, 256),
+        "expert_dim": 31 + draw_size(rng, 64),
+        "shared_experts": pick(rng, (0, 1, 2)),
+        "scoring": pick(rng, ("softmax", "sigmoid")),
+        "expert_groups": groups,
+        "groups_per_token": int(rng.integers(1, groups + 1)),
+        "normalize": pick(rng, (False, True)),
+        "num_tokens": draw_size(rng, 128),
+        "dtype": pick(rng, ("bf16", "fp16")),
+        "routing": pick(rng, ("uniform", "uniform", "ties", "crowded")),
+    }
+
+
+def draw_weights(cfg: Config, rng: np.random.Generator, has_ties: bool) -> Weights:
+    def matrix(*shape: int, gain: float = 1) -> Tensor:
+        return values.fill_normal(rng, torch.empty(shape, dtype=cfg.in_dtype), gain / math.sqrt(shape[-1]))
+
+    experts, hidden, width = cfg.num_experts, cfg.hidden_dim, cfg.expert_dim
+    # With ties, experts share their rows of the router in threes.
+    alike = torch.from_numpy(rng.permutation(experts) // (3 if has_ties else 1))
+    bias = values.normal(rng, 1, experts, torch.float32, BIAS_DEVIATION)[0, alike]
+    shared = cfg.shared_experts * width
+    return Weights(
+        router=matrix(experts, hidden)[alike],
+        router_bias=bias if cfg.scoring == "sigmoid" else None,
+        gate_up=matrix(experts, 2 * width, hidden),
+        down=matrix(experts, hidden, width),
+        shared_gate_up=matrix(2 * shared, hidden) if shared else None,
+        shared_down=matrix(hidden, shared, gain=SHARED_GAIN) if shared else None,
+    )
+
+
+class Judge:
+    def __init__(self, spec: Spec, rng: np.random.Generator) -> None:
+        self._spec, self._cfg, self._world_size = spec, Config.of(spec), int(spec["world_size"])
+        self.weights = draw_weights(self._cfg, rng, spec["routing"] == "ties")
+        self.constants = distribute(self.weights._asdict(), PLACEMENTS, self._world_size)
+
+    def round(self, rng: np.random.Generator, vary_sizes: bool) -> Round:
+        cfg = self._cfg
+        tokens = token_count(int(self._spec["num_tokens"]), rng, vary_sizes)
+        x = values.normal(rng, tokens, cfg.hidden_dim, cfg.in_dtype)
+        if self._spec["routing"] == "crowded":
+            # Tokens that are nearly alike choose the same experts, and leave other ranks idle.
+            x = x[0] + x / 16
+        logits = router_logits(self.weights, x)
+        flops_each = 2 * ((cfg.experts_per_token + cfg.shared_experts) * expert_size(cfg) + self.weights.router.numel())
+        check = functools.partial(self._check, x, logits, secret_rows(rng, tokens, flops_each))
+        inputs = [{"x": own} for own in split(x, PLACEMENTS["x"], self._world_size)]
+        return Round([Phase("forward", inputs, JointCheck(check))], self._work(logits, tokens * flops_each))
+
+    def _work(self, logits: Tensor, flops: int) -> Work:
+        """The experts in use are read, a token visits each of their ranks once, and all ranks compute alike."""
+        cfg, world_size = self._cfg, self._world_size
+        indices = best_experts(cfg, logits, self.weights.router_bias)
+        is_routed = (indices[:, :, None] // (cfg.num_experts // world_size) == torch.arange(world_size)).any(1)
+        sent = torch.stack([own.sum(0) for own in split(is_routed, PLACEMENTS["x"], world_size)]).fill_diagonal_(0)
+        links = (sent + sent.T).numpy() * 2 * cfg.hidden_dim
+        weights = (len(indices.unique()) + cfg.shared_experts) * expert_size(cfg)
+        return Work(weights + int(links.sum()), links, flops // world_size)
+
+    def _check(self, x: Tensor, logits: Tensor, rows: Tensor, outputs: Sequence[Tree]) -> None:
+        cfg, weights = self._cfg, self.weights
+
+        def check(name: str, shape: torch.Size, dtype: torch.dtype, find: Callable[[Tensor], Miss | None]) -> Tensor:
+            return Output(f"`{name}`", PLACEMENTS[name], tuple(shape), dtype, find).checked(field(outputs, name))
+
+        find_wrong_choice = functools.partial(first_wrong_choice, cfg, logits, weights.router_bias)
+        indices = check("indices", torch.Size([len(x), cfg.experts_per_token]), torch.int32, find_wrong_choice).long()
+
+        load = torch.bincount(indices.flatten(), minlength=cfg.num_experts).float()[:, None]
+        check("load", load.shape[:1], torch.int32, on_rows(torch.arange(len(load)), load, torch.zeros_like(load)))
+
+        expected = layer(cfg, weights, x[rows], indices[rows])
+        allowed = chain_error(expected, ROUNDINGS + cfg.experts_per_token, cfg.out_dtype)
+        check("out", x.shape, cfg.out_dtype, on_rows(rows, expected, allowed))

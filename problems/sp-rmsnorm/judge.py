@@ -1,0 +1,99 @@
+"""Inputs, right answers and the limit of sp-rmsnorm.
+
+The sum is checked first. The norm is then checked against the sum that was handed back, so the sum's error, which is
+by far the larger, widens no other tolerance.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.judge.contract import Phase, Round, Tree, Work, each_rank
+from harness.judge.team import JointCheck
+from harness.report import Spec
+
+from ..moe import values
+from ..moe.compare import Answer, first_miss
+from ..moe.fuzzing import pick
+from ..parallel.arithmetic import roundoff, sum_and_error, underflow
+from ..parallel.cases import draw_common_keys, draw_size, even_links, token_count
+from ..parallel.placements import Output, field, split
+from .task import Config, placements
+
+PLACEMENTS = placements()
+# Of the sum, as an element and in its mean square; of the normed value; of its product with the weight; second order.
+NORM_ROUNDINGS = 5
+# Tokens range from those whose norm is ruled by eps to those whose squares overflow fp16.
+SMALLEST_EXPONENT, LARGEST_EXPONENT = -11, 7
+
+
+def validate(spec: Spec) -> None:
+    if not float(spec["norm_eps"]) >= 1e-30:
+        raise ValueError(f"norm_eps must be at least 1e-30, not {spec['norm_eps']}")
+
+
+def memory_needed(spec: Spec) -> int:
+    return 2 * int(spec["num_tokens"]) * int(spec["hidden_dim"]) * (12 * int(spec["world_size"]) + 8)
+
+
+def draw_case(rng: np.random.Generator) -> Spec:
+    sizes: Spec = {"num_tokens": draw_size(rng, 128), "hidden_dim": draw_size(rng, 1024) * pick(rng, (1, 8))}
+    quant = pick(rng, ("none", "none", "fp8_e4m3fn", "fp8_e4m3fnuz"))
+    return sizes | {"dtype": pick(rng, ("fp16", "bf16")), "quant": quant} | draw_common_keys(rng)
+
+
+class Judge:
+    def __init__(self, spec: Spec, rng: np.random.Generator) -> None:
+        self._cfg, self._world_size = Config.of(spec), int(spec["world_size"])
+        self._weight = values.normal(rng, 1, self._cfg.hidden_dim, self._cfg.dtype, 0.25)[0] + 1
+        self.constants = split(self._weight, PLACEMENTS["weight"], self._world_size)
+
+    def round(self, rng: np.random.Generator, vary_sizes: bool) -> Round:
+        cfg, world_size = self._cfg, self._world_size
+        shape = tokens, hidden = token_count(cfg.max_num_tokens, rng, vary_sizes), cfg.hidden_dim
+        sizes = torch.from_numpy(2.0 ** rng.integers(SMALLEST_EXPONENT, LARGEST_EXPONENT + 1, (tokens, 1)))
+        streams, sizes = rng.spawn(world_size + 1), sizes.to(cfg.dtype)
+        terms = each_rank(lambda term: values.normal(streams[term], *shape, cfg.dtype).mul_(sizes), world_size + 1)
+        shards = split(terms[-1], PLACEMENTS["residual"], world_size)
+        inputs = [{"partial": partial, "residual": own} for partial, own in zip(terms, shards, strict=False)]
+
+        # Each rank reads its partial and writes the result; the residual is read and written once.
+        in_and_out = tokens * hidden * (cfg.dtype.itemsize + cfg.out_dtype.itemsize)
+        work = Work(world_size * in_and_out // 2 + terms[-1].nbytes, even_links(world_size, in_and_out // world_size))
+        return Round([Phase("forward", inputs, JointCheck(functools.partial(self._check, terms)))], work)
+
+    def _check(self, terms: list[Tensor], outputs: Sequence[Tree]) -> None:
+        cfg, shape = self._cfg, tuple(terms[0].shape)
+
+        def check(name: str, shape: tuple[int, ...], dtype: torch.dtype, answer: Answer) -> Tensor:
+            output = Output(f"`{name}`", PLACEMENTS[name], shape, dtype, functools.partial(first_miss, answer=answer))
+            return output.checked(field(outputs, name))
+
+        total = check("residual", shape, cfg.dtype, lambda rows: sum_and_error((t[rows] for t in terms), cfg.dtype))
+        if not cfg.quantises:
+            check("out", shape, cfg.dtype, lambda rows: self._normed(total[rows]))
+            return
+        scales = check("scales", shape[:1], torch.float32, lambda rows: self._scales(total[rows]))
+        check("out", shape, cfg.out_dtype, lambda rows: self._quantised(total[rows], scales[rows, None]))
+
+    def _normed(self, total: Tensor) -> tuple[Tensor, Tensor]:
+        cfg, wide, weight = self._cfg, total.float(), self._weight.float()
+        factor = (wide.square().mean(1, keepdim=True) + cfg.eps).rsqrt()
+        normed = wide * factor * weight
+        near_zero = underflow(cfg.dtype) * ((2 * factor + 1) * weight.abs() + 1)
+        return normed, normed.abs().mul_(NORM_ROUNDINGS * roundoff(cfg.dtype)).add_(near_zero)
+
+    def _scales(self, total: Tensor) -> tuple[Tensor, Tensor]:
+        """A token of zeros may have any tiny scale."""
+        normed, allowed = self._normed(total)
+        largest = torch.finfo(self._cfg.out_dtype).max
+        return normed.abs().amax(1, keepdim=True) / largest, allowed.amax(1, keepdim=True) / largest + 1e-12
+
+    def _quantised(self, total: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+        """Both kinds of fp8 have three bits of mantissa."""
+        expected, allowed = (table / scales for table in self._normed(total))
+        rounding = (expected.abs() + allowed).clamp_(min=torch.finfo(self._cfg.out_dtype).tiny) / 16
+        return expected, allowed + rounding
