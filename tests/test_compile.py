@@ -13,9 +13,15 @@ from harness.report import Mode
 
 SHIPPED = [("hip_p2p", "all2all"), ("triton_p2p", "all2all"), ("triton_p2p", "dispatch-combine")]
 
+SHIPPED += [("hip_p2p", "allreduce"), ("hip_p2p", "sp-rmsnorm")]
+SHIPPED += [("triton_p2p", problem) for problem in ("allreduce", "gemm-rs", "ag-gemm")]
+# With the tiles and the alignment of the full-size benchmarks.
+CASES = dict.fromkeys(("gemm-rs", "ag-gemm"), ("m: 2048; n: 4096; k: 4096; has_bias: true",))
+
 
 def compiled(name, architecture, problem="all2all"):
-    result = compile_submission(Request(submissions=[str(name)], mode=Mode.BENCHMARK, problem=problem), architecture)
+    request = Request(submissions=[str(name)], mode=Mode.BENCHMARK, problem=problem, cases=CASES.get(problem, ()))
+    result = compile_submission(request, architecture)
     assert result.verdict == "pass" and result.kernels, f"{result.message}\n{result.detail}"
     return result.kernels
 
@@ -35,6 +41,7 @@ def test_gfx942(name, problem):
         assert re.search(r"global_(store_dword|atomic_swap) .* sc1", kernel.assembly)
         assert re.search(r"global_(load_dword|atomic_add) .* sc0 sc1", kernel.assembly)
         assert "flat_store" not in kernel.assembly
+        assert ("v_mfma_f32" in kernel.assembly) == ("gemm" in problem)
     for kernel in for_whole_vectors(kernels):
         assert "load_dwordx4" in kernel.assembly and "global_store_dwordx4" in kernel.assembly
         assert not re.search(r"(global|buffer)_(load|store)_[us]?(short|byte)", kernel.assembly)

@@ -33,26 +33,37 @@ def test_each_instruction_set(monkeypatch, instruction_set):
     )
 
 
+SIXTEEN_LANES = """
+    namespace wide {
+    using Floats = float __attribute__((vector_size(64)));
+    using Words = uint32_t __attribute__((vector_size(64)));
+    constexpr size_t kLanes = 16;
+    inline Floats load(const Half* from) { Floats v; for (int i = 16; i--;) v[i] = portable::load(from + i); return v; }
+    inline Words load_words(const Half* from) { Words v; for (int i = 16; i--;) v[i] = from[i]; return v; }
+    inline void store(Half* to, Floats v) { for (int i = 16; i--;) portable::store(to + i, v[i]); }
+    inline void store_words(Half* to, Words v) { for (int i = 16; i--;) to[i] = v[i]; }
+    using portable::stream_line;
+    #include "row_loops.h"
+"""
+
+
 def test_the_loops_at_the_width_of_avx512(tmp_path):
     """For machines without it: the same loops, on 16 lanes of the compiler's own vectors."""
-    sixteen_lanes = """
-        namespace wide {
-        using Floats = float __attribute__((vector_size(64)));
-        using Words = uint32_t __attribute__((vector_size(64)));
-        constexpr size_t kLanes = 16;
-        inline Floats load(const Half* from) { Floats v; for (int i = 16; i--;) v[i] = portable::load(from + i); return v; }
-        inline Words load_words(const Half* from) { Words v; for (int i = 16; i--;) v[i] = from[i]; return v; }
-        inline void store(Half* to, Floats v) { for (int i = 16; i--;) portable::store(to + i, v[i]); }
-        inline void store_words(Half* to, Words v) { for (int i = 16; i--;) to[i] = v[i]; }
-        using portable::stream_line;
-        #include "row_loops.h"
-        }
-        inline const RowOps* find_row_ops(const char*) { return &wide::kOps; }
-        inline const RowOps* unused(
-    """
+    sixteen_lanes = SIXTEEN_LANES + "}\ninline const RowOps* find_row_ops(const char*) { return &wide::kOps; }\n"
+    sixteen_lanes += "inline const RowOps* unused("
     folder = altered(tmp_path, "cpu_simd", "rows.h", "inline const RowOps* find_row_ops(", sixteen_lanes)
     assert_passed(run(folder, case(16, 5, 2888, 9), case(16, 5, 128, 9)))
     assert_passed(run(folder, *(case(16, 5, 2888, 9, dtype=d) for d in ("fp16", "bf16")), problem="dispatch-combine"))
+
+
+@pytest.mark.slow
+def test_the_sums_at_the_width_of_avx512(tmp_path):
+    sums = '#include "sum_loops.h"\n}\ninline const SumOps* find_sum_ops(const char*) { return &wide::kSumOps; }\n'
+    wide = f"{SIXTEEN_LANES}{sums}inline const SumOps* unused("
+    folder = altered(tmp_path, "cpu_simd", "sums.h", "inline const SumOps* find_sum_ops(", wide)
+    size = "num_tokens: 9; hidden_dim: 2888; world_size: 3"
+    assert_passed(run(folder, *(f"{size}; dtype: {d}" for d in ("fp16", "bf16", "fp32")), problem="allreduce"))
+    assert_passed(run(folder, size, f"{size}; dtype: fp16; quant: fp8_e4m3fn", problem="sp-rmsnorm"))
 
 
 def test_portable_conversions_are_numpys_to_the_bit(write):

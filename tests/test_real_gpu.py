@@ -4,6 +4,7 @@ import pytest
 import torch
 from support import ROOT, altered, assert_passed, case, kernel, run
 
+from harness.catalog.submissions import find_submission
 from harness.report import Mode
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
@@ -26,6 +27,20 @@ def test_awkward_shapes_and_bursts(name):
 @pytest.mark.parametrize("problem", ["all2all", "dispatch-combine"])
 def test_the_edge_suite(name, problem):
     assert_passed(run(name, suite="edge", problem=problem, device="auto"))
+
+
+@pytest.mark.parametrize("name", ["torch_collectives", "torch_allreduce", "hip_p2p", "triton_p2p"])
+def test_the_problems_around_the_all_to_all(name):
+    for problem in sorted(find_submission(name).entries.keys() - {"all2all", "dispatch-combine"}):
+        for suite in ("small-tests", "edge"):
+            assert_passed(run(name, suite=suite, problem=problem, device="auto"))
+
+
+@pytest.mark.parametrize("name", ["hip_p2p", "triton_p2p"])
+@pytest.mark.parametrize("limit", [0, 1 << 20], ids=["two-shot", "one-shot"])
+def test_allreduce_in_a_graph(monkeypatch, name, limit):
+    monkeypatch.setenv("ONE_SHOT_BYTES", str(limit))
+    assert_passed(run(name, suite="graph", problem="allreduce", device="auto"))
 
 
 def test_the_sandbox_passes_the_gpu_through():
