@@ -16,11 +16,14 @@ from harness.kit import spans
 from harness.kit.errors import Unsupported
 
 MAX_EVENTS = 4000
-_MARK = "moe-arena call"
+_MARK = "moe-arena clock"
+_CLOCK_SLACK_NS = 50_000
 _ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 _ON_HOST = ("cpu_op", "user_annotation", "cuda_runtime", "cuda_driver")
 # As in harness.judge.timeline.Event.
 Event = tuple[str, str, int, int, int | None, int | None]
+# When its mark was set, when it began and ended, and its time on a core.
+_Call = tuple[int, int, int, int]
 
 
 class Recorder:
@@ -30,18 +33,25 @@ class Recorder:
         if not set(activities) <= torch.profiler.supported_activities():
             raise Unsupported("this build of torch has no profiler for the device")
         self._synchronize = synchronize
-        self._calls: list[tuple[int, int, int]] = []
+        self._calls: list[_Call] = []
         self._running = contextlib.ExitStack()
         self._profiler = self._running.enter_context(torch.profiler.profile(activities=activities, acc_events=True))
         self._spans = self._running.enter_context(spans.recording())
 
     def around(self, call: Callable[[], Any]) -> Callable[[], Any]:
+        """The mark that ties the profiler's clock to ours is set now: with cold caches it would outlast a short call."""
+        with torch.profiler.record_function(f"{_MARK} warm-up"):
+            pass
+        before = time.perf_counter_ns()
+        with torch.profiler.record_function(_MARK):
+            pass
+        marked = (before + time.perf_counter_ns()) // 2
+
         def recorded() -> Any:
-            with torch.profiler.record_function(_MARK):
-                begin, cpu = time.perf_counter_ns(), time.thread_time_ns()
-                result = call()
-                self._synchronize()
-                self._calls.append((begin, time.perf_counter_ns(), time.thread_time_ns() - cpu))
+            begin, cpu = time.perf_counter_ns(), time.thread_time_ns()
+            result = call()
+            self._synchronize()
+            self._calls.append((marked, begin, time.perf_counter_ns(), time.thread_time_ns() - cpu))
             return result
 
         return recorded
@@ -59,17 +69,16 @@ class Recorder:
         found = (self._events_of(self._calls[index], marks[index], events) for index in wanted)
         return [sorted(each, key=lambda event: event[2] - event[3])[:MAX_EVENTS] for each in found]
 
-    def _events_of(self, call: tuple[int, int, int], mark: dict[str, Any], events: list[Any]) -> Iterator[Event]:
-        begin, end, cpu = call
+    def _events_of(self, call: _Call, mark: dict[str, Any], events: list[Any]) -> Iterator[Event]:
+        marked, begin, end, cpu = call
         yield "call", "call", begin, end, cpu, None
         for span in self._spans:
             if begin <= span.begin_ns <= span.end_ns <= end:
                 yield "spans", span.name[:200], span.begin_ns, span.end_ns, span.cpu_ns, span.waits_for
-        # The mark is a little longer than the call, by about as much at either end.
-        offset = (begin + end) // 2 - (2 * _begin(mark) + round(mark["dur"] * 1000)) // 2
+        offset = marked - _begin(mark) - round(mark["dur"] * 500)
         for event in events:
             start, name = _begin(event) + offset, str(event["name"])[:200]
-            if event is not mark and _begin(mark) <= _begin(event) <= _begin(mark) + mark["dur"] * 1000:
+            if begin - _CLOCK_SLACK_NS <= start <= end:
                 on_device = event["cat"] in _ON_DEVICE
                 is_collective = name.startswith(("nccl", "rccl", "void nccl", "void rccl") if on_device else "gloo:")
                 track = f"device queue {event['tid']}" if on_device else "collectives" if is_collective else "torch"
