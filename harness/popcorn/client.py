@@ -46,6 +46,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 class Client:
     def __init__(self, url: str, token: str) -> None:
         self.url, self._token = url.strip().rstrip("/"), token.strip()
+        self._opener = urllib.request.build_opener(_NoRedirects)
         if not re.fullmatch(
             r"https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?(/[!-~]*)?", self.url, re.ASCII | re.IGNORECASE
         ):
@@ -98,7 +99,7 @@ class Client:
         request = urllib.request.Request(address, form[0] if form else None, headers, method=method)
         try:
             try:
-                with urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS) as response:
+                with self._opener.open(request, timeout=_TIMEOUT_SECONDS) as response:
                     return bytes(response.read())
             except urllib.error.HTTPError as error:
                 with error:

@@ -24,12 +24,12 @@ def every(session: Session) -> list[Board]:
 
 
 def named(session: Session, name: str) -> list[Board]:
-    """By name or alias, in any letter case; those of that very name come first."""
+    """By name, or failing that by an alias of their problem, in any letter case."""
     key, known = (
         name.strip().lower(),
         session.execute(select(Board.id, Board.name, Board.aliases).order_by(Board.id)).all(),
     )
-    ids = [row.id for row in known if row.name == key] + [row.id for row in known if key in row.aliases]
+    ids = [row.id for row in known if row.name == key] or [row.id for row in known if key in row.aliases]
     if not ids:
         raise Refused(HTTPStatus.NOT_FOUND, unknown("leaderboard", name, (row.name for row in known)))
     return [session.get_one(Board, board_id) for board_id in ids]

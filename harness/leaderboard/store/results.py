@@ -49,7 +49,8 @@ def report_of(result: Result) -> Report | None:
 
 
 def _from_report(report: Report, board: Board) -> Result:
-    packed = zlib.compress(json.dumps(report.to_json()).encode())
+    # A rank can send half of a surrogate pair, which no page or answer could hold.
+    packed = zlib.compress(json.dumps(report.to_json(), ensure_ascii=False).encode(errors="replace"))
     result = Result(verdict=report.verdict.value, message=report.message, report=packed)
     if report.mode != Mode.LEADERBOARD or report.verdict != Verdict.PASS or report.emulated:
         return result
