@@ -10,9 +10,7 @@ from ray.cluster_utils import Cluster
 
 # Even with the dashboard and usage statistics off, this process would ask the cloud providers' metadata addresses.
 with mock.patch("ray._private.node.Node.start_api_server"):
-    cluster = Cluster(
-        initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, "temp_dir": sys.argv[1]}
-    )
+    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False})
 try:
     nodes = [cluster.add_node(num_cpus=2) for _ in range(2)]
     print("address", cluster.address, flush=True)

@@ -17,7 +17,7 @@ LOCAL_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Despite its name, this keeps Ray on loopback on any system.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_AUTH_MODE": "disabled",
+    "RAY_AUTH_MODE": "token",
     "PYTHONPATH": str(ROOT),
 }
 
@@ -26,11 +26,13 @@ LOCAL_ONLY = {
 def cluster():
     # The paths of Ray's sockets must be short.
     with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True) as folder:
-        program = [sys.executable, Path(__file__).with_name("ray_cluster.py"), folder]
+        program = [sys.executable, Path(__file__).with_name("ray_cluster.py")]
+        # Ray keeps the cluster's token in the home folder.
+        environment = LOCAL_ONLY | {"RAY_TMPDIR": folder, "HOME": folder}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen(program, env=os.environ | LOCAL_ONLY, **pipes) as process:
+        with subprocess.Popen(program, env=os.environ | environment, **pipes) as process:
             process.address = next(line for line in process.stdout if line.startswith("address")).split()[1]
-            process.environment = LOCAL_ONLY | {"RAY_TMPDIR": folder}
+            process.environment = environment
             yield process
 
 

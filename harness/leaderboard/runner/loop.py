@@ -116,7 +116,8 @@ class Runner:
             return
         self._write(lambda session: leases.finish(session, lease, outcome, setback))
         ending = setback.value if setback else ", ".join(sorted(verdict.value for verdict in outcome.verdicts))
-        log.info("%s: job %d: %s", self._host.name, lease.job_id, ending)
+        cause = f" ({printable(outcome.fault, keep='')})" if outcome.fault else ""
+        log.info("%s: job %d: %s%s", self._host.name, lease.job_id, ending, cause)
 
     def _check(self, lease: Lease | None) -> str | None:
         """What is wrong with the machine, going by a kernel that is known to be right."""

@@ -106,4 +106,6 @@ def _describe_here(name: str, device: str) -> Iterator[Description | InputError]
 
 
 def _run_here(name: str, device: str, order: Order) -> Iterator[Progress | Outcome]:
-    yield from filter(None, LocalHost(name, device).run(order))
+    for event in LocalHost(name, device).run(order):
+        if event:
+            yield event
