@@ -100,7 +100,13 @@ def burst(database: Database, url: str) -> tuple[int, float]:
 
     def upload(number: int) -> int:
         together.wait()
-        return clients[number].submit(BOARD, HARDWARE, "test", "kernel.py", f"# {number}\n" + "x = 1\n" * 5000)
+        return clients[number].submit(
+            BOARD,
+            HARDWARE,
+            "test",
+            "kernel.py",
+            f"# {number}\n" + "x = 1  # Close to the limit of a file's size.\n" * 21_000,
+        )
 
     with ThreadPoolExecutor(UPLOADS) as pool:
         futures = [pool.submit(upload, number) for number in range(UPLOADS)]

@@ -12,12 +12,14 @@ import typer
 from rich import box
 from rich.table import Table
 
+from harness.catalog import paths
 from harness.catalog.competition import load_competition
 from harness.cli import files
 from harness.cli.serving import DatabaseOption, DataOption, connected
 from harness.cli.text import duration, make_console, one_line
 from harness.errors import InputError
-from harness.leaderboard.settings import DEFAULT_DATA
+from harness.judge.request import MAX_SUBMISSIONS
+from harness.leaderboard.settings import DEFAULT_DATA, HEAT_SIZE, SQLITE_FILE
 from harness.leaderboard.text import moment
 
 if TYPE_CHECKING:
@@ -205,7 +207,13 @@ def rejudge(
 
 @app.command()
 def final(
-    board: BoardArgument, gpu: GpuOption = None, data: DataOption = DEFAULT_DATA, database: DatabaseOption = None
+    board: BoardArgument,
+    gpu: GpuOption = None,
+    heat_size: Annotated[
+        int, typer.Option(metavar="N", min=1, max=MAX_SUBMISSIONS, help="Entries that run side by side.")
+    ] = HEAT_SIZE,
+    data: DataOption = DEFAULT_DATA,
+    database: DatabaseOption = None,
 ) -> None:
     """Run a board's final again. The first begins by itself after the deadline."""
     with _writing(data, database) as session:
@@ -214,7 +222,7 @@ def final(
         found = boards.find(session, board, gpu)
         if obstacle := finals.obstacle(session, found, time.time()):
             raise InputError(f"no final of {found.name} on {found.hardware} can begin: {obstacle}")
-        count = len(finals.begin(session, found))
+        count = len(finals.begin(session, found, heat_size))
     _say(f"Queued {count:,} heat{'s' * (count != 1)}.")
 
 
@@ -300,7 +308,10 @@ def _reading(data: Path, database: str | None) -> Iterator["Session"]:
 
 @contextlib.contextmanager
 def _writing(data: Path, database: str | None, create: bool = False) -> Iterator["Session"]:
+    is_new = not (database or paths.exists(data / SQLITE_FILE))
     with connected(data, database, create) as store, store.write() as session:
+        if is_new:
+            _say(f"Began a new leaderboard in {data}.")
         yield session
 
 

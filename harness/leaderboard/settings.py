@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DEFAULT_DATA = Path("arena-data")
+SQLITE_FILE = "leaderboard.sqlite"
 LOOPBACK, DEFAULT_PORT = "127.0.0.1", 8000
 MAX_UPLOAD_BYTES = 1_000_000
+HEAT_SIZE = 4
 MAX_PAGE = 1000
 MAX_ID = 2**31 - 1
 

@@ -11,8 +11,10 @@ from pathlib import Path
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
+from starlette.formparsers import MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 
+from harness.catalog.directives import read_directives
 from harness.catalog.textfile import read_text
 from harness.errors import InputError, unknown
 from harness.leaderboard.errors import Refused
@@ -24,6 +26,8 @@ from harness.report import Mode
 
 MAX_FILE_NAME_LENGTH = 100
 _MAX_FIELDS = 8
+# By default a file of our greatest size stays in memory, and hundreds may arrive just before a deadline.
+MultiPartParser.spool_max_size = 64 << 10
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
@@ -113,4 +117,8 @@ def _source(name: str, raw: bytes) -> str:
         raise Refused(HTTPStatus.BAD_REQUEST, f"{name}: a submission is one .py file; `pack` makes one of a folder")
     if len(text.encode()) > MAX_UPLOAD_BYTES:
         raise too_large()
+    try:
+        read_directives(text, Path(name))
+    except InputError as error:
+        raise Refused(HTTPStatus.BAD_REQUEST, str(error)) from None
     return text

@@ -20,6 +20,7 @@ class Order:
     mode: Mode
     entries: list[Entry]
     suite: str | None = None
+    device: str = "auto"
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A report for each entry, or why there are none. `is_unfit` says that the machine lacks the board's problem."""
+    """A report for each entry, or why there are none. `is_unfit` says that the machine is not what the job needs."""
 
     reports: list[Report] = field(default_factory=list)
     trace_zip: bytes | None = None

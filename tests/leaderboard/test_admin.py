@@ -20,8 +20,9 @@ from typer.testing import CliRunner
 from harness.cli.app import app
 from harness.errors import InputError
 from harness.leaderboard.errors import Refused
+from harness.leaderboard.settings import SQLITE_FILE
 from harness.leaderboard.store import users
-from harness.leaderboard.store.database import SQLITE_FILE, open_database
+from harness.leaderboard.store.database import open_database
 from harness.leaderboard.store.results import report_of
 from harness.leaderboard.store.schema import Result, Table
 

@@ -146,6 +146,7 @@ def test_bad_uploads_are_refused_with_their_cause_and_nothing_is_stored(api, are
     assert_refused(upload(content="a" * (5 * MAX_UPLOAD_BYTES)), 413, "1 MB")
     for binary in (b"\x7fELF\0\0", b"\xff\xfe\x00\x01", b"\x89PNG\x01\x02", bytes(range(128, 256))):
         assert_refused(upload(content=binary), 400, "not a text file")
+    assert_refused(upload(content="import os\n#!POPCORN leaderbord relay"), 400, "entry.py:2: unknown #!POPCORN line")
     assert_refused(upload(content=" \n"), 400, "empty")
     assert_refused(upload(name="kernel.hip"), 400, "one .py file")
     assert_refused(upload(name="x" * 100 + ".py"), 400, "100 characters")

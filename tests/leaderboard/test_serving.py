@@ -15,13 +15,16 @@ from pathlib import Path
 
 import httpx
 import pytest
-from arena import HONEST, Arena, is_running, lingering, wait_for, wait_until_judged
+from arena import HARDWARE, HONEST, Arena, is_running, lingering, wait_for, wait_until_judged
 from postgres import Postgres
 from support import RELAY, ROOT, command, eventually
 
 from harness.catalog.problems import find_problem
+from harness.leaderboard.runner.host import LocalHost
+from harness.leaderboard.runner.loop import Runner
 from harness.leaderboard.store import finals, machines, rankings
 from harness.leaderboard.store.schema import Job, Machine, Result, Submission
+from harness.leaderboard.work import Description
 from harness.popcorn.client import Client
 from harness.ranks import processes
 from harness.report import Mode
@@ -249,6 +252,21 @@ def test_a_machine_with_another_version_of_the_problem_leaves_the_job_to_others(
     wait_for(sqlite_arena.start("runner", "--name", sqlite_arena.name), "set aside.*has version 2")
     eventually(lambda: sqlite_arena.rows(Job, Job.state == "queued"))
     assert sqlite_arena.rows(Result) == []
+
+
+@pytest.mark.slow
+def test_a_machine_whose_hardware_has_changed_gives_no_verdict(sqlite_arena):
+    arena, stop = sqlite_arena, threading.Event()
+    arena.hand_in("a", mode=Mode.TEST)
+    # The tests of relay also run on three ranks, which this machine is not known to have.
+    runner = Runner(arena.database, LocalHost(arena.name), Description(HARDWARE, {2: "CPUx2"}, []), stop)
+    (thread := threading.Thread(target=runner.run)).start()
+    try:
+        eventually(lambda: arena.rows(Machine, Machine.set_aside_for == "it was CPUx2, and now runs as CPUx3"), 180)
+    finally:
+        stop.set()
+        thread.join()
+    assert arena.rows(Result) == [] and [job.state for job in arena.rows(Job)] == ["queued"]
 
 
 @pytest.mark.slow

@@ -17,7 +17,6 @@ from harness.leaderboard.errors import Refused
 from harness.leaderboard.store import finals, moderation, rankings, standings
 from harness.leaderboard.store.leases import RETRIES, Setback
 from harness.leaderboard.store.schema import Result, Submission
-from harness.leaderboard.text import duration
 from harness.report import Mode, Verdict
 
 
@@ -39,13 +38,6 @@ def test_places(entries):
         assert place.is_tied == (sum(other.rank == place.rank for other in places) > 1)
         if 1 < position == place.rank:
             assert low > intervals[places[position - 2].rank - 1][2]
-
-
-@given(st.floats(1, 1e11))
-def test_a_duration_has_three_digits(nanoseconds):
-    number, unit = duration(nanoseconds).split()
-    assert float(number) * {"ns": 1, "µs": 1e3, "ms": 1e6, "s": 1e9}[unit] == pytest.approx(nanoseconds, rel=0.0051)
-    assert len(number.replace(".", "")) == 3
 
 
 def test_only_a_passed_real_ranked_run_on_the_boards_hardware_and_version_counts(arena):

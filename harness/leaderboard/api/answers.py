@@ -9,9 +9,10 @@ from harness.leaderboard.api import models
 from harness.leaderboard.status import Status, status_of
 from harness.leaderboard.store.results import report_of
 from harness.leaderboard.store.schema import OPEN, QUEUED, RUNNING, Submission
-from harness.leaderboard.text import duration, iso_moment, printable
+from harness.leaderboard.text import iso_moment, printable
 from harness.popcorn.log import Outcome, log_text
 from harness.report import CaseReport, Mode, Report, Verdict
+from harness.views.figures import duration
 
 _JOB_STATUS = {
     QUEUED: "pending",

@@ -10,6 +10,7 @@ from harness.leaderboard.runner.loop import Runner, Superseded
 from harness.leaderboard.store.database import Database
 
 _LOOK_SECONDS = 1
+_GRACE_SECONDS = 5
 _RETRY_SECONDS = 60
 _EXIT_SECONDS = 20
 
@@ -36,6 +37,9 @@ def run_fleet(database: Database, find_hosts: Callable[[], Mapping[str, Host]], 
         while not (stop.is_set() or superseded):
             hosts = find_hosts()
             leaving = [members.pop(key) for key in members.keys() - hosts.keys()]
+            if leaving:
+                # Time for its runner to find the job lost, which is bounded, where handing it back is not.
+                stop.wait(_GRACE_SECONDS)
             # A node that restarts comes back under its old name, which its old runner must have let go.
             _dismiss(leaving)
             for key in hosts.keys() - members.keys():

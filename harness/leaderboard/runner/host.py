@@ -17,6 +17,7 @@ from typing import Any, Protocol
 
 from harness.catalog.paths import PACKAGE
 from harness.errors import InputError
+from harness.kit.cache import cache_folder
 from harness.leaderboard.work import Description, Order, Outcome, Progress
 from harness.report import Hardware, Report
 
@@ -75,7 +76,7 @@ class LocalHost:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 cwd="/",
-                env=os.environ | {"PYTHONPATH": search_path},
+                env=os.environ | {"PYTHONPATH": search_path, "MOE_ARENA_CACHE": str(cache_folder())},
                 # Ctrl-C goes to the runner alone, which hands the job back before it ends the judge.
                 start_new_session=True,
             )

@@ -71,7 +71,7 @@ def main() -> None:
             entries = [Entry(**entry) for entry in fields["entries"]]
             order = Order(**fields | {"mode": Mode(fields["mode"]), "entries": entries})
             with _machine_to_ourselves(errand["machine"], send):
-                answer = _judge(order, errand["device"], send)
+                answer = _judge(order, send)
         else:
             answer = _describe(errand["device"])
     except InputError as error:
@@ -93,7 +93,7 @@ def _describe(device: str) -> Message:
     }
 
 
-def _judge(order: Order, device: str, send: Callable[[Message], None]) -> Message:
+def _judge(order: Order, send: Callable[[Message], None]) -> Message:
     try:
         version = find_problem(order.problem).version
     except InputError as error:
@@ -107,7 +107,7 @@ def _judge(order: Order, device: str, send: Callable[[Message], None]) -> Messag
         submissions=[_save(entry, folder) for entry, folder in zip(order.entries, folders, strict=True)],
         mode=order.mode,
         problem=order.problem,
-        device=device,
+        device=order.device,
         suite=order.suite,
         sandbox=True,
     )

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from sqlalchemy.orm import Session
@@ -43,7 +44,7 @@ class _Interrupted(Exception):
 class Runner:
     def __init__(self, database: Database, host: Host, description: Description, stop: threading.Event) -> None:
         self._database, self._host, self._description, self._stop = database, host, description, stop
-        self._mark = ""
+        self._mark, self._was_lost = "", False
         self._finals_looked_for = self._beat_at = 0.0
 
     def run(self) -> None:
@@ -76,8 +77,10 @@ class Runner:
             is_silent = now(session) - machine.seen_at > machines.SIGN_OF_LIFE_SECONDS
             has_job = not machine.set_aside_for and queue.first_in_line(session, machine.hardware_keys)
             has_work = has_job or leases.abandoned_jobs(session, machine)
-        if machine.wants_check:
+        # Until a lost machine answers again it gets no job, or it would use up a job's retries in a moment.
+        if machine.wants_check or self._was_lost:
             self._set_state(self._check(None))
+            self._was_lost = False
         elif has_work or is_silent:
             with self._database.write() as session:
                 lease = leases.claim(session, self._seen(session))
@@ -110,7 +113,7 @@ class Runner:
                 self._set_state(trouble)
                 setback = Setback.BROKEN_MACHINE
         except HostLost as error:
-            outcome, setback = Outcome(fault=str(error)), Setback.LOST
+            outcome, setback, self._was_lost = Outcome(fault=str(error)), Setback.LOST, True
         except _Interrupted:
             self._write(lambda session: leases.release(session, lease))
             return
@@ -128,10 +131,11 @@ class Runner:
 
     def _follow(self, order: Order, lease: Lease | None, shown: Progress | None = None) -> Outcome:
         progress = Progress("starting")
-        with contextlib.closing(self._host.run(order)) as events:
+        # Never `auto`, which follows the file's #!POPCORN line, and falls back to the CPU when the GPUs are gone.
+        with contextlib.closing(self._host.run(replace(order, device=self._description.hardware.device))) as events:
             for event in events:
                 if isinstance(event, Outcome):
-                    return event
+                    return self._if_on_our_hardware(event)
                 progress = event or progress
                 # While the database is away the run goes on. Its outcome counts if the job is then still ours.
                 with contextlib.suppress(DatabaseUnavailable):
@@ -139,6 +143,12 @@ class Runner:
                 if self._stop.is_set():
                     raise _Interrupted
         raise HostLost("the run ended without an outcome")
+
+    def _if_on_our_hardware(self, outcome: Outcome) -> Outcome:
+        """With one GPU missing, a run still passes, with all its ranks on the first."""
+        for key in {report.hardware.key for report in outcome.reports} - set(self._description.keys.values()):
+            return Outcome(fault=f"it was {self._description.hardware.key}, and now runs as {key}", is_unfit=True)
+        return outcome
 
     def _beat(self, lease: Lease | None, progress: Progress) -> None:
         if lease and lease.may_yield:

@@ -78,13 +78,16 @@ def connect(address: str) -> None:
         ray.init(address=address, log_to_driver=False, logging_level=logging.WARNING)
     except (ValueError, OverflowError):
         raise InputError(f"--ray takes the HOST:PORT of the cluster's head, or auto, not {address[:80]!r}") from None
-    except OSError as error:
-        raise InputError(f"--ray {address}: no Ray cluster answers there ({error})") from None
+    except (OSError, RayError) as error:
+        raise InputError(f"--ray {address}: cannot join a Ray cluster there ({error})") from None
 
 
 def live_hosts(device: str) -> dict[str, RayHost]:
     """By node id. A node without CPUs, such as a head started with `--num-cpus 0`, gets no jobs."""
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    try:
+        nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    except RayError as error:
+        raise ConnectionError(f"the Ray cluster no longer answers: {error}") from None
     sharing = Counter(node["NodeManagerHostname"] for node in nodes)
     return {
         node["NodeID"]: RayHost(

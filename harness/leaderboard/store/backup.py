@@ -9,7 +9,8 @@ from sqlalchemy import func, select, text
 from sqlalchemy.orm import Session
 
 from harness.errors import InputError
-from harness.leaderboard.store.database import SQLITE_FILE, Database, open_database
+from harness.leaderboard.settings import SQLITE_FILE
+from harness.leaderboard.store.database import Database, open_database
 from harness.leaderboard.store.schema import Table
 
 # Small, since a row may hold a source or a trace.

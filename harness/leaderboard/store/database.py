@@ -12,9 +12,9 @@ from sqlalchemy.orm import Session
 
 from harness.errors import InputError
 from harness.leaderboard.errors import DatabaseUnavailable
+from harness.leaderboard.settings import SQLITE_FILE
 from harness.leaderboard.store import migrations
 
-SQLITE_FILE = "leaderboard.sqlite"
 _LOCK_SECONDS = 60
 _CONNECTIONS = 8
 _WRITERS_LOCK = int.from_bytes(b"moearena", "big")

@@ -9,17 +9,17 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement, and_, exists, select
 from sqlalchemy.orm import Session
 
+from harness.leaderboard.settings import HEAT_SIZE
 from harness.leaderboard.store import queue, standings
 from harness.leaderboard.store.schema import PENDING, Board, Job, Result, Standing, Submission, Tier
 from harness.report import Verdict
 
-HEAT_SIZE = 4
 ROUNDS = 3
 
 
-def draw_heats(entrants: Sequence[int], rng: random.Random) -> list[list[int]]:
+def draw_heats(entrants: Sequence[int], rng: random.Random, size: int = HEAT_SIZE) -> list[list[int]]:
     """The entries of a heat run interleaved. Where one heat cannot hold all, each runs in several, newly drawn."""
-    count = math.ceil(len(entrants) / HEAT_SIZE)
+    count = math.ceil(len(entrants) / size)
     rounds = [rng.sample(entrants, len(entrants)) for _ in range(ROUNDS if count > 1 else 1)]
     return [shuffled[heat::count] for shuffled in rounds for heat in range(count)]
 
@@ -44,11 +44,11 @@ def due(session: Session, now: float) -> list[Board]:
     return [board for board in over if obstacle(session, board, now) is None]
 
 
-def begin(session: Session, board: Board) -> list[Job]:
+def begin(session: Session, board: Board, heat_size: int = HEAT_SIZE) -> list[Job]:
     undo(session, board)
     board.final_number += 1
     entrants = session.scalars(select(Standing.submission_id).where(Standing.board_id == board.id)).all()
-    heats = draw_heats(entrants, random.SystemRandom())
+    heats = draw_heats(entrants, random.SystemRandom(), heat_size)
     return queue.enqueue(session, board, None, heats, final_number=board.final_number)
 
 

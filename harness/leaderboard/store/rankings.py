@@ -1,6 +1,7 @@
 """Reads a board: its ranking, its records and its reference."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import func, select, tuple_
 from sqlalchemy.orm import Session
@@ -8,6 +9,7 @@ from sqlalchemy.orm import Session
 from harness.leaderboard import ties
 from harness.leaderboard.store.schema import Board, CaseTimes, Record, Result, Standing, Submission, Tier, User
 
+MAX_RECORDS = 100
 _ORDER = Standing.tier, Standing.score_ns, Standing.submission_id
 
 
@@ -46,11 +48,12 @@ def ranking(session: Session, board: Board, limit: int, offset: int = 0) -> list
     page = {
         row.submission_id: place for row, place in zip(above[offset : offset + limit], places[offset:], strict=False)
     }
-    details = select(Standing, User.name, Submission.file_name, Submission.created_at).where(
+    # Plain rows, since making objects of them would take as long as all the rest.
+    details = select(Standing.__table__, User.name, Submission.file_name, Submission.created_at).where(
         Standing.submission_id.in_(page), User.id == Standing.user_id, Submission.id == Standing.submission_id
     )
-    found = {row[0].submission_id: row for row in session.execute(details)}
-    return [_row(place, *found[submission_id]) for submission_id, place in page.items()]
+    found = {row.submission_id: row for row in session.connection().execute(details)}
+    return [_row(place, found[submission_id]) for submission_id, place in page.items()]
 
 
 def size(session: Session, board: Board) -> int:
@@ -68,10 +71,12 @@ def row_of(session: Session, board: Board, user_id: int) -> Row | None:
 
 
 def records(session: Session, board: Board) -> list[Milestone]:
+    """The latest, in the order in which they were set."""
     query = select(Submission.created_at, Record.score_ns, User.name).where(
         Record.board_id == board.id, Submission.id == Record.submission_id, User.id == Submission.user_id
     )
-    return [Milestone(*row) for row in session.execute(query.order_by(Record.submission_id))]
+    latest = session.execute(query.order_by(Record.submission_id.desc()).limit(MAX_RECORDS)).all()
+    return [Milestone(*row) for row in reversed(latest)]
 
 
 def reference(session: Session, board: Board) -> Result | None:
@@ -86,9 +91,9 @@ def reference(session: Session, board: Board) -> Result | None:
     return session.scalar(query.limit(1))
 
 
-def _row(place: ties.Place, standing: Standing, user_name: str, file_name: str, created_at: float) -> Row:
-    entry = standing.user_id, user_name, standing.submission_id, file_name, created_at
-    if standing.tier == Tier.FAILED_FINAL:
-        return Row(None, False, True, *entry, None, None, None, [], standing.note)
-    figures = standing.score_ns, standing.low_ns, standing.high_ns, standing.cases
-    return Row(place.rank, place.is_tied, standing.tier == Tier.FINAL, *entry, *figures, None)
+def _row(place: ties.Place, found: Any) -> Row:
+    entry = found.user_id, found.name, found.submission_id, found.file_name, found.created_at
+    if found.tier == Tier.FAILED_FINAL:
+        return Row(None, False, True, *entry, None, None, None, [], found.note)
+    figures = found.score_ns, found.low_ns, found.high_ns, found.cases
+    return Row(place.rank, place.is_tied, found.tier == Tier.FINAL, *entry, *figures, None)

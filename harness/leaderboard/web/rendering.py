@@ -15,6 +15,7 @@ from harness.leaderboard import text
 from harness.leaderboard.settings import MAX_UPLOAD_BYTES
 from harness.leaderboard.status import state_of
 from harness.leaderboard.store.schema import Board, CaseTimes
+from harness.views import figures
 
 _HERE = Path(__file__).parent
 _MARKDOWN = MarkdownIt("js-default").disable("image")
@@ -29,13 +30,6 @@ def _address(board: Board) -> str:
     return f"/boards/{board.name}/{board.hardware}"
 
 
-def _times(numerator: float | None, denominator: float | None) -> str:
-    if not (numerator and denominator):
-        return "–"
-    quotient = numerator / denominator
-    return f"{quotient:.{(quotient < 100) + (quotient < 10)}f}×"
-
-
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(_HERE / "templates"),
     autoescape=True,
@@ -47,13 +41,13 @@ _templates = jinja2.Environment(
 _templates.globals["max_upload_bytes"] = MAX_UPLOAD_BYTES
 _templates.filters |= {
     "address": _address,
-    "duration": text.duration,
+    "duration": figures.duration,
     "limit": limit_of,
     "markdown": lambda source: Markup(_MARKDOWN.render(source)),
     "moment": text.moment,
     "printable": text.printable,
     "state": state_of,
-    "times": _times,
+    "times": figures.ratio,
 }
 
 
