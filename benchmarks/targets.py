@@ -9,22 +9,19 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.figures import Figure, command_cost, measure, passing, quotient
+from benchmarks.loop import drop_in, watching
+from benchmarks.open_mpi import open_mpi
 from harness.catalog.paths import ROOT, SUBMISSIONS
-from harness.cli.results import new_table
-from harness.cli.text import make_console, three_digits
 from harness.devices import host
-from harness.judge.evaluate import evaluate
 from harness.judge.observer import Observer
 from harness.judge.request import Request, make_plan
 from harness.judge.run import Run
 from harness.ranks.caps import Caps
 from harness.ranks.launch import Launcher
-from harness.ranks.processes import descendants
 from harness.ranks.sandbox import Sandbox
 from harness.report import Mode, Report, Verdict
 
@@ -47,56 +44,15 @@ def custom_kernel(data):
 """
 
 
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    value: float
-    at_most: float | None = None
-    at_least: float | None = None
-
-    @property
-    def is_met(self) -> bool:
-        return (self.at_most is None or self.value <= self.at_most) and (
-            self.at_least is None or self.value >= self.at_least
-        )
-
-
-def passing(request: Request) -> list[Report]:
-    reports = evaluate(request)
-    for report in reports:
-        if report.verdict != Verdict.PASS:
-            sys.exit(f"{report.submission.name}: {report.verdict.value}: {report.message}")
-    return reports
-
-
-def quotient(numerator: float | None, denominator: float | None) -> float:
-    assert numerator is not None and denominator is not None
-    return numerator / denominator
-
-
-def command_cost(*arguments: str) -> tuple[float, float]:
-    """Seconds, and the peak in GB of all its processes together, with shared pages counted once."""
-    began, peak = time.monotonic(), 0
-    with subprocess.Popen([sys.executable, ROOT / "eval.py", *arguments], stdout=subprocess.DEVNULL) as process:
-        while True:
-            try:
-                process.wait(1)
-                break
-            except subprocess.TimeoutExpired:
-                pids = [process.pid, *(below.pid for below in descendants(process.pid))]
-                peak = max(peak, sum(host.kilobyte_field(f"/proc/{pid}/smaps_rollup", "Pss") for pid in pids))
-    if process.returncode:
-        sys.exit(f"eval.py {' '.join(arguments)} exited with {process.returncode}")
-    return time.monotonic() - began, peak / 1e9
-
-
 def against_baseline_and_limit(tuned: Report, baseline: Report, speed_up: float) -> Iterator[Figure]:
     name = tuned.problem
     yield Figure(
         f"{name}: torch_collectives ÷ cpu_simd", quotient(baseline.score_ns, tuned.score_ns), at_least=speed_up
     )
     for case in tuned.cases[-2:]:
-        yield Figure(f"{name}: cpu_simd ÷ limit, {case.name}", quotient(case.time_ns, case.limit_ns), at_most=1.6)
+        yield Figure(f"{name}: cpu_simd ÷ limit, {case.name}", quotient(case.time_ns, case.limit_ns), at_most=1.2)
+    ratios = (quotient(case.time_ns, case.limit_ns) for case in tuned.cases)
+    yield Figure(f"{name}: cpu_simd ÷ limit, geometric mean", statistics.geometric_mean(ratios), at_most=1.5)
 
 
 def kernels() -> Iterator[Figure]:
@@ -133,6 +89,19 @@ def strict() -> Iterator[Figure]:
     )
     tuned, baseline = passing(request)
     yield from against_baseline_and_limit(tuned, baseline, speed_up=4)
+
+
+def scaling() -> Iterator[Figure]:
+    """Ten times the tokens. Time counts against the limit's own growth, since the smaller case partly fits a cache."""
+    cases = [f"model: Qwen3-30B-A3B; max_num_tokens: {tokens}; tokens: full" for tokens in (256, 2560)]
+    for problem in ("all2all", "dispatch-combine"):
+        request = Request(submissions=["cpu_simd"], mode=Mode.BENCHMARK, device="cpu", problem=problem, cases=cases)
+        small, large = passing(request)[0].cases
+        growth = 10 * quotient(large.time_ns, small.time_ns) / quotient(large.limit_ns, small.limit_ns)
+        yield Figure(f"{problem}: growth of time, with the limit's taken as 10", growth, at_most=11)
+        yield Figure(
+            f"{problem}: growth of memory", quotient(large.peak_memory_bytes, small.peak_memory_bytes), at_most=11
+        )
 
 
 def repeatability() -> Iterator[Figure]:
@@ -197,22 +166,6 @@ def times_accepted(path: Path, runs: int) -> int:
     return sum(report.verdict == Verdict.PASS and not report.flags for report in reports)
 
 
-GROUPS: dict[str, Callable[[], Iterator[Figure]]] = {
-    group.__name__: group for group in (kernels, strict, commands, emulation, sandbox, repeatability, verdicts)
-}
-
-
-def main() -> None:
-    if unknown := set(sys.argv[1:]) - GROUPS.keys():
-        sys.exit(f"unknown group {unknown.pop()}; choose from {', '.join(GROUPS)}")
-    table = new_table(f"{host.processor()}, {host.cores()} cores", "measured", "target", "")
-    for name in sys.argv[1:] or GROUPS:
-        print(f"measuring {name}", file=sys.stderr)
-        for figure in GROUPS[name]():
-            target = f"≥ {figure.at_least:g}" if figure.at_most is None else f"≤ {figure.at_most:g}"
-            table.add_row(figure.name, three_digits(figure.value), target, "met" if figure.is_met else "MISSED")
-    make_console().print(table)
-
-
 if __name__ == "__main__":
-    main()
+    kernel_groups = (kernels, strict, scaling, open_mpi)
+    measure((*kernel_groups, commands, watching, drop_in, emulation, sandbox, repeatability, verdicts))

@@ -1,0 +1,135 @@
+"""Open MPI over shared memory beside cpu_simd, round by round, in whichever configuration is fastest for the case."""
+
+import contextlib
+import importlib.util
+import shutil
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.figures import Figure, passing, quotient
+from harness.judge import seeds
+from harness.judge.contract import Phase, Round, Wrong
+from harness.judge.entry import team_for
+from harness.judge.request import Request, make_plan
+from harness.judge.rules import load_rules, max_output_bytes
+from harness.judge.team import Team
+from harness.ranks.launch import Launcher
+from harness.report import Mode
+
+RANKS = Path(__file__).parent / "mpi_ranks"
+WARM_UP_ROUNDS, SAMPLES, SECONDS = 2, 15, 600
+Settings = dict[str, str]
+
+
+def tuned(collective: str, algorithm: int, single_copy: str) -> Settings:
+    """With `cma` a rank reads its peer's memory itself; with `none`, bytes pass through a shared buffer."""
+    chosen = {"coll_tuned_use_dynamic_rules": "1", f"coll_tuned_{collective}_algorithm": str(algorithm)}
+    return chosen | {"btl_vader_single_copy_mechanism": single_copy}
+
+
+ALLTOALLV = {
+    f"{name}, {single_copy}": tuned("alltoallv", number, single_copy)
+    for name, number in (("linear", 1), ("pairwise", 2))
+    for single_copy in ("cma", "none")
+}
+ALLREDUCE = {
+    "default": {},
+    "shared memory": {"coll_sm_priority": "100"},
+    "linear": tuned("allreduce", 1, "cma"),
+    "recursive doubling": tuned("allreduce", 3, "cma"),
+    "ring": tuned("allreduce", 4, "cma"),
+    "Rabenseifner": tuned("allreduce", 6, "cma"),
+    "Rabenseifner, buffered": tuned("allreduce", 6, "none"),
+}
+ALLREDUCE_BYTES = (512, 8 << 10, 128 << 10, 1 << 20, 8 << 20)
+
+
+def open_mpi() -> Iterator[Figure]:
+    if not shutil.which("mpirun") or not importlib.util.find_spec("mpi4py"):
+        print('skipped: it needs `apt install openmpi-bin` and `pip install ".[mpi]"`', file=sys.stderr)
+        return
+    # The ranks are killed, so MPI cannot remove its own segments.
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as segments:
+        place = {"btl_vader_backing_directory": segments}
+        for problem in ("all2all", "dispatch-combine"):
+            yield from beside_alltoallv(problem, {name: own | place for name, own in ALLTOALLV.items()})
+        yield from beside_allreduce({name: own | place for name, own in ALLREDUCE.items()})
+
+
+def rank_files(settings: Settings) -> dict[str, str]:
+    return {"submission.py": (RANKS / "submission.py").read_text().replace("] = {}", f"] = {settings!r}", 1)}
+
+
+def beside_alltoallv(problem: str, configurations: dict[str, Settings], suite: str = "benchmarks") -> Iterator[Figure]:
+    """MPI only moves the bytes that must cross between ranks, while cpu_simd solves the whole problem."""
+    plan = make_plan(Request(submissions=["cpu_simd"], mode=Mode.BENCHMARK, problem=problem, suite=suite))
+    rules, world_size = load_rules(plan.problem), plan.benchmarks[0].world_size
+    with contextlib.ExitStack() as stack:
+        own, *launchers = (stack.enter_context(contextlib.closing(Launcher())) for _ in range(1 + len(configurations)))
+        ours, driver = (
+            team_for(plan.submissions[0], plan.problem, own, "cpu"),
+            {"task.py": (RANKS / "task.py").read_text()},
+        )
+        teams = {
+            name: Team(launcher, rank_files(settings) | driver, "cpu")
+            for (name, settings), launcher in zip(configurations.items(), launchers, strict=True)
+        }
+        for team in (ours, *teams.values()):
+            stack.callback(team.stop)
+            team.launch(world_size, SECONDS, SECONDS)
+        for team in teams.values():
+            team.set_up({}, [None] * world_size, SECONDS, 1 << 20)
+        for case in plan.benchmarks:
+            judge = rules.Judge(case.spec, seeds.stream(0, case.spec, "constants"))
+            ours.set_up(case.spec, judge.constants, SECONDS, max_output_bytes(case, rules))
+            times: dict[str, list[int]] = {name: [] for name in ("cpu_simd", *teams)}
+            for index in range(WARM_UP_ROUNDS + SAMPLES):
+                whole = judge.round(seeds.stream(0, case.spec, "sample", index), False)
+                for name, team in {"cpu_simd": ours, **teams}.items():
+                    timings = team.play(whole if team is ours else bare_exchanges(whole))
+                    times[name].append(sum(timing.inner_ns for timing in timings.values()))
+            ours.tear_down()
+            yield against_the_fastest(
+                f"{problem}, {case.name}", {n: statistics.median(t[WARM_UP_ROUNDS:]) for n, t in times.items()}
+            )
+
+
+def bare_exchanges(whole: Round) -> Round:
+    """The round's traffic, half on the way out and half on the way back, in as many timed calls as it has."""
+
+    def check(rank: int, is_right: object) -> None:
+        if is_right is not True:
+            raise Wrong("Alltoallv delivered other bytes")
+
+    assert whole.work is not None
+    inputs = [
+        {"counts": counts, "round_trip": len(whole.phases) == 1} for counts in (whole.work.link_bytes // 2).tolist()
+    ]
+    return Round([Phase(phase.name, inputs, check) for phase in whole.phases])
+
+
+def beside_allreduce(configurations: dict[str, Settings], sizes: tuple[int, ...] = ALLREDUCE_BYTES) -> Iterator[Figure]:
+    """Here MPI is a submission like any other."""
+    cases = [f"hidden_dim: {min(size // 4, 8192)}; num_tokens: {max(1, size >> 15)}; dtype: fp32" for size in sizes]
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = [Path(scratch, name) for name in configurations]
+        for folder, settings in zip(folders, configurations.values(), strict=True):
+            folder.mkdir()
+            for name, text in rank_files(settings).items():
+                (folder / name).write_text(text)
+        submissions = ["cpu_simd", *map(str, folders)]
+        reports = passing(
+            Request(submissions=submissions, mode=Mode.BENCHMARK, problem="allreduce", device="cpu", cases=cases)
+        )
+    for position, size in enumerate(sizes):
+        times = {report.submission.name: report.cases[position].time_ns or 0 for report in reports}
+        yield against_the_fastest(f"allreduce, {size:,} B", times)
+
+
+def against_the_fastest(name: str, times: dict[str, float]) -> Figure:
+    ours = times.pop("cpu_simd")
+    fastest = min(times, key=times.__getitem__)
+    return Figure(f"{name}: Open MPI ({fastest}) ÷ cpu_simd", quotient(times[fastest], ours), at_least=1)
