@@ -69,7 +69,14 @@ def grow(session: Session, total: int) -> None:
     fill(Job, **entry, hardware_key=board.hardware_key, turn=n, state=DONE, submission_ids=[], setbacks=[])
     file = {"mode": "leaderboard", "file_name": "kernel.py", "sha256": "0", "created_at": moment, "job_id": job_id}
     fill(Submission, **entry, **file, result_id=last[Result] + n, score_ns=score, problem_version=board.problem_version)
-    run = {"machine": "none", "started_at": moment, "ended_at": moment, "verdict": "pass", "message": "", "flags": []}
+    run: dict[str, object] = {
+        "machine": "none",
+        "started_at": moment,
+        "ended_at": moment,
+        "verdict": "pass",
+        "message": "",
+        "flags": [],
+    }
     figures = {"score_ns": score, "low_ns": score * 0.999, "high_ns": score * 1.001, "cases": cases}
     fill(Result, submission_id=submission_id, job_id=job_id, **run, **figures)
     standings.rebuild(session, board)
