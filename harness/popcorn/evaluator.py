@@ -30,6 +30,7 @@ from harness.popcorn.log import Outcome, log_text
 from harness.ranks import shield
 from harness.report import Mode, Report, Verdict
 from harness.views.tables import profile_tables
+from harness.views.text import harmless
 
 BAD_USAGE, FAULT, NO_DESCRIPTOR, FAILED, BAD_CASES = 2, 3, 111, 112, 113
 _MODES = {mode.value: mode for mode in Mode}
@@ -47,7 +48,7 @@ class _Echo(Observer):
 
     def printed(self, report: Report, output: dict[int, str]) -> None:
         for rank, text in output.items():
-            print("\n".join(f"[rank {rank}] {line}" for line in text.splitlines()))
+            print("\n".join(f"[rank {rank}] {line}" for line in harmless(text).splitlines()))
 
 
 def is_called(arguments: Sequence[str]) -> bool:
@@ -72,7 +73,7 @@ def run(arguments: Sequence[str]) -> int:
         with os.fdopen(log, "w", encoding="utf-8", errors="replace") as file:
             file.write(log_text(mode, outcomes))
     except (Refusal, InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr, flush=True)
+        print(f"error: {harmless(str(error))}", file=sys.stderr, flush=True)
         return error.code if isinstance(error, Refusal) else FAULT if isinstance(error, OSError) else BAD_USAGE
     if any(outcome.verdict == Verdict.FAULT for outcome in outcomes):
         return FAULT
@@ -155,7 +156,7 @@ def _judge(request: Request, lines: list[Field]) -> list[Outcome]:
             if any(str(error).startswith(f"{line.place}:") for line in lines):
                 raise Refusal(BAD_CASES, error) from None
             return outcomes + [Outcome(line.text, error=str(error)) for line in lines[done:]]
-        print(report.detail, end="", file=sys.stderr, flush=True)
+        print(harmless(report.detail), end="", file=sys.stderr, flush=True)
         outcomes += _outcomes(report, lines[done:])
         if report.verdict not in (Verdict.WRONG, Verdict.INVALID) or request.mode == Mode.LEADERBOARD:
             outcomes += [

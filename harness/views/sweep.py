@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from harness.report import CaseReport, Report
-from harness.views.cells import spreadsheet_cell
 from harness.views.figures import duration, size, three_digits
+from harness.views.text import spreadsheet_cell
 
 
 @dataclass(frozen=True)
