@@ -39,7 +39,7 @@ class Recorder:
         self._spans = self._running.enter_context(spans.recording())
 
     def around(self, call: Callable[[], Any]) -> Callable[[], Any]:
-        """The mark that ties the profiler's clock to ours is set now: with cold caches it would outlast a short call."""
+        """The mark that ties the profiler's clock to ours is set now, since cold it would outlast a short call."""
         with torch.profiler.record_function(f"{_MARK} warm-up"):
             pass
         before = time.perf_counter_ns()
