@@ -16,11 +16,12 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import func, insert, literal, select, text
 from sqlalchemy.orm import Session
 
+from benchmarks.figures import Figure
 from harness.catalog.paths import ROOT
 from harness.devices import host
 from harness.leaderboard.store import boards, standings, submissions, users
@@ -28,9 +29,6 @@ from harness.leaderboard.store.database import Database, open_database
 from harness.leaderboard.store.schema import DONE, Job, Result, Source, Submission, Table, User
 from harness.popcorn.client import Client
 from harness.ranks.processes import descendants
-
-if TYPE_CHECKING:
-    from benchmarks.targets import Figure
 
 BOARD, HARDWARE = "all2all", "CPUx8"
 SUBMISSIONS, PER_USER = 100_000, 50
@@ -141,10 +139,7 @@ def seconds_to_start(database: Database, client: Client) -> float:
     return seconds
 
 
-def leaderboard(address: str | None = None) -> Iterator["Figure"]:
-    # Not at the top, since that module lists this one.
-    from benchmarks.targets import Figure
-
+def leaderboard(address: str | None = None) -> Iterator[Figure]:
     with contextlib.ExitStack() as stack:
         data = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         database = stack.enter_context(contextlib.closing(open_database(data, address)))

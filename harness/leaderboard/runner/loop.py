@@ -97,9 +97,8 @@ class Runner:
                 return
         with self._database.write() as session:
             for board in finals.due(session, now(session)):
-                log.info(
-                    "the final of %s on %s: %d heats", board.name, board.hardware, len(finals.begin(session, board))
-                )
+                heats = finals.begin(session, board)
+                log.info("the final of %s on %s begins; heats: %d", board.name, board.hardware, len(heats))
 
     def _judge(self, lease: Lease) -> None:
         log.info("%s: job %d, attempt %d", self._host.name, lease.job_id, lease.attempt)
@@ -146,7 +145,7 @@ class Runner:
 
     def _if_on_our_hardware(self, outcome: Outcome) -> Outcome:
         """With one GPU missing, a run still passes, with all its ranks on the first."""
-        for key in {report.hardware.key for report in outcome.reports} - set(self._description.keys.values()):
+        if outcome.reports and (key := outcome.reports[0].hardware.key) not in self._description.keys.values():
             return Outcome(fault=f"it was {self._description.hardware.key}, and now runs as {key}", is_unfit=True)
         return outcome
 
