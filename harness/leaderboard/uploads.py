@@ -1,11 +1,12 @@
 """Takes a file from a request and queues it, for the API and the pages alike."""
 
+import asyncio
 import contextlib
 import re
 import tempfile
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path
 
@@ -42,6 +43,8 @@ class Receipt:
 class Intake:
     database: Database
     quota: Quota
+    # There is one writer, so more threads would only hold their files in memory and keep readers waiting.
+    _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
 
     def check(self, token: str | None, board_name: str, hardware: str) -> None:
         """Refuses what can be refused before the file is read."""
@@ -65,7 +68,8 @@ class Intake:
                 accepted = submissions.accept(session, user, board, mode, name, source, now)
                 return Receipt(accepted.id, board.hardware, (queue.place(session, accepted.job) or 1) - 1)
 
-        return await run_in_threadpool(store)
+        async with self._turns:
+            return await run_in_threadpool(store)
 
 
 @contextlib.asynccontextmanager
