@@ -9,6 +9,8 @@ import torch.distributed as dist
 from task import Config
 from torch import Tensor
 
+from harness import kit
+
 # Below the first size latency decides, and above the last the links do.
 ALWAYS_ONE_SHOT_BYTES, NEVER_ONE_SHOT_BYTES = 16 << 10, 2 << 20
 CALLS = 50
@@ -27,6 +29,8 @@ def one_shot_limit(cfg: Config, launch: Callable[[Tensor, bool], object]) -> int
     A size is measured once in a process. ONE_SHOT_BYTES gives the answer instead.
     """
     if given := os.environ.get("ONE_SHOT_BYTES"):
+        if not given.isdecimal():
+            raise kit.Unsupported(f"ONE_SHOT_BYTES must be a whole number of bytes, not {given[:40]!r}")
         return min(int(given), one_shot_capacity(cfg))
     limit = ALWAYS_ONE_SHOT_BYTES
     while limit < one_shot_capacity(cfg):

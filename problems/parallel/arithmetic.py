@@ -1,4 +1,4 @@
-"""The types of the tensor-parallel problems, and the errors that follow from computing in them."""
+"""The errors that follow from computing in a type."""
 
 import math
 from collections.abc import Iterable
@@ -6,7 +6,6 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 # The chance of a normal error beyond this is 2e-9.
 DEVIATIONS = 6
 

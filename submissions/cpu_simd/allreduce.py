@@ -12,7 +12,7 @@ from torch import Tensor
 from harness import kit
 
 # Measured by `python -m benchmarks.layers crossover`. It must fit into a stage.
-ONE_SHOT_BYTES = 16 << 10
+ONE_SHOT_BYTES = 4 << 10
 
 library = Library("allreduce.cpp")
 one_shot, two_shot = library.functions.one_shot, library.functions.two_shot
@@ -29,10 +29,8 @@ class AllReduce:
         # With cold caches every lookup costs microseconds, so the timed part gets by on a closure.
         def forward(x: Tensor) -> Tensor:
             nbytes = x.nbytes
-            late = (one_shot if nbytes <= ONE_SHOT_BYTES else two_shot)(
-                pointer, kind, x.data_ptr(), nbytes, wait_seconds()
-            )
-            if late >= 0:
+            algorithm = one_shot if nbytes <= ONE_SHOT_BYTES else two_shot
+            if (late := algorithm(pointer, kind, x.data_ptr(), nbytes, wait_seconds())) >= 0:
                 raise kit.WaitTimeout(late)
             return first_rows(nbytes)
 

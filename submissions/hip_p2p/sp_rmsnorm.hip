@@ -51,7 +51,7 @@ __device__ Sum<Format> widened(const void* row, int at) {
 }
 
 template <class Format, bool kWhole>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 1)
     reduce_norm_kernel(const arena::Peers peers, int64_t slot_bytes, const Norm norm, const void* partial,
                        const void* residual, int tokens) {
   const uint32_t epoch = arena::next_epoch(peers, signal_of(kEpoch));

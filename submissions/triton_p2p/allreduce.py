@@ -84,12 +84,14 @@ class AllReduce:
         self.heap = self.peers.heap.local.view(cfg.dtype).tensor_split([2 * world_size * slot])
         self.out: Tensor = self.heap[1][: cfg.max_bytes // size].view(cfg.max_num_tokens, cfg.hidden_dim)
         self.shape = world_size, slot, TILE_BYTES // size
-        self.warps = LANES // triton.runtime.driver.active.get_current_target().warp_size
+        target = triton.runtime.driver.active.get_current_target()
+        # Left to itself, ptxas spills to make room for a second program, which this grid never has.
+        self.options = {"num_warps": LANES // target.warp_size} | ({"maxnreg": 128} if target.backend == "cuda" else {})
         self.one_shot_bytes = crossover.one_shot_limit(cfg, self.launch)
 
     def launch(self, x: Tensor, is_one_shot: bool) -> None:
         arguments = self.peers.for_triton(), *self.heap, x, x.numel(), *self.shape, is_one_shot
-        allreduce_kernel[self.grid](*arguments, num_warps=self.warps)
+        allreduce_kernel[self.grid](*arguments, **self.options)
 
     def forward(self, x: Tensor) -> Tensor:
         self.launch(x, x.nbytes <= self.one_shot_bytes)

@@ -12,11 +12,20 @@ import triton
 import triton.language as tl
 from exchange import EPOCH, ROWS_SENT, SIGNALS_PER_PROGRAM, signal
 from task import input_t, output_t
-from tiles import columns_of, product, program_count, rows_of, tiling_for, warp_count
+from tiles import columns_of, product, program_count, tiling_for, warp_count
 from torch import Tensor
 
 from harness import kit
 from harness.kit.triton_peers import next_epoch, on_rank, own_rank, signal_all, wait_all
+
+
+@triton.jit
+def shard_cells(tile: tl.tensor, tiling: tl.constexpr) -> tl.tuple:
+    """Offsets and mask of the part of a tile that lies in any one shard."""
+    rows = tile // tiling.tiles_per_band * tiling.band_rows + tl.arange(0, tiling.band_rows)
+    columns = columns_of(tile, tiling)
+    mask = (rows < tiling.shard)[:, None] & (columns < tiling.columns)[None, :]
+    return rows.to(tl.int64)[:, None] * tiling.columns + columns[None, :], mask
 
 
 @triton.jit
@@ -32,22 +41,21 @@ def gemm_rs_kernel(
 ) -> None:
     epoch = next_epoch(peers, signal(EPOCH))
     inbox = inboxes + (epoch & 1).to(tl.int64) * (tiling.ranks * slot)
+    bands: tl.constexpr = tiling.tile_rows // tiling.band_rows
+    ranks = tl.arange(0, bands)
+    slots = on_rank(peers, inbox + own_rank(peers).to(tl.int64) * slot, tl.minimum(ranks, tiling.ranks - 1))
     for tile in range(tl.program_id(0), tiling.bands * tiling.tiles_per_band, tl.num_programs(0)):
-        terms = product(x, weight, bias, tile, tiling)
-        ranks, rows, exists = rows_of(tile // tiling.tiles_per_band, tiling)
-        columns = columns_of(tile, tiling)
-        targets = (
-            on_rank(peers, inbox + own_rank(peers).to(tl.int64) * slot, ranks) + rows.to(tl.int64) * tiling.columns
+        # Split by rank, the tile also leaves the matrix cores' layout, in which a lane has only 8 bytes of a row.
+        terms = tl.reshape(product(x, weight, bias, tile, tiling), (bands, tiling.band_rows, tiling.tile_columns))
+        cells, mask = shard_cells(tile, tiling)
+        tl.store(
+            slots[:, None, None] + cells[None, :, :], terms, (ranks < tiling.ranks)[:, None, None] & mask[None, :, :]
         )
-        tl.store(targets[:, None] + columns[None, :], terms, exists[:, None] & (columns < tiling.columns)[None, :])
     signal_all(peers, signal(ROWS_SENT), epoch)
 
     wait_all(peers, signal(ROWS_SENT), epoch)
     for tile in range(tl.program_id(0), tiling.bands * tiling.tiles_per_band, tl.num_programs(0)):
-        own_rows = tile // tiling.tiles_per_band * tiling.band_rows + tl.arange(0, tiling.band_rows)
-        own_columns = columns_of(tile, tiling)
-        cells = own_rows.to(tl.int64)[:, None] * tiling.columns + own_columns[None, :]
-        mask = (own_rows < tiling.shard)[:, None] & (own_columns < tiling.columns)[None, :]
+        cells, mask = shard_cells(tile, tiling)
         total = tl.zeros((tiling.band_rows, tiling.tile_columns), tl.float32)
         for rank in tl.static_range(tiling.ranks):
             total += tl.load(inbox + rank * slot + cells, mask).to(tl.float32)

@@ -13,7 +13,8 @@ import triton.language as tl
 from harness import kit
 
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
-LANES = 512
+# With these, each has 16 bytes of a band.
+LANES = 256
 
 
 class Tiling(NamedTuple):
