@@ -5,20 +5,15 @@ Each ratio is from one interleaved run. It wants a quiet machine.
 
 import math
 import shutil
-import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from benchmarks.figures import Figure, command_cost, measure, passing, quotient
 from harness.catalog.paths import SUBMISSIONS
 from harness.catalog.problems import shipped_problems
-from harness.cli.results import new_table
-from harness.cli.text import make_console, three_digits
-from harness.devices import host
 from harness.judge.request import Request
 from harness.report import CaseReport, Mode
-
-from .targets import Figure, command_cost, passing, quotient
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -99,30 +94,11 @@ def smoke() -> Iterator[Figure]:
         yield Figure(f"{problem.name}, smoke, GB", gigabytes, at_most=4)
 
 
-GROUPS: dict[str, Callable[[], Iterator[Figure]]] = {
-    group.__name__: group for group in (allreduce, crossover, norm, block, transport, overlap, smoke)
-}
-
-
 def layers() -> Iterator[Figure]:
     """The figures that have a target."""
     for group in (allreduce, norm, smoke):
-        yield from filter(_target, group())
-
-
-def main() -> None:
-    if unknown := set(sys.argv[1:]) - GROUPS.keys():
-        sys.exit(f"unknown group {unknown.pop()}; choose from {', '.join(GROUPS)}")
-    table = new_table(f"{host.processor()}, {host.cores()} cores", "measured", "target", "")
-    for figure in (figure for name in sys.argv[1:] or GROUPS for figure in GROUPS[name]()):
-        verdict = ("met" if figure.is_met else "MISSED") if _target(figure) else ""
-        table.add_row(figure.name, three_digits(figure.value), _target(figure), verdict)
-    make_console().print(table)
-
-
-def _target(figure: Figure) -> str:
-    return " ".join(f"{sign} {bound:g}" for sign, bound in (("≥", figure.at_least), ("≤", figure.at_most)) if bound)
+        yield from (figure for figure in group() if figure.target)
 
 
 if __name__ == "__main__":
-    main()
+    measure([allreduce, crossover, norm, block, transport, overlap, smoke])
