@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Figure, command_cost, measure, passing, quotient
+from benchmarks.layers import layers
+from benchmarks.leaderboard import leaderboard
 from benchmarks.loop import drop_in, watching
 from benchmarks.open_mpi import open_mpi
 from harness.catalog.paths import ROOT, SUBMISSIONS
@@ -167,5 +169,5 @@ def times_accepted(path: Path, runs: int) -> int:
 
 
 if __name__ == "__main__":
-    kernel_groups = (kernels, strict, scaling, open_mpi)
-    measure((*kernel_groups, commands, watching, drop_in, emulation, sandbox, repeatability, verdicts))
+    kernel_groups = (kernels, strict, scaling, open_mpi, layers)
+    measure((*kernel_groups, commands, watching, drop_in, emulation, sandbox, leaderboard, repeatability, verdicts))

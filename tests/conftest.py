@@ -34,19 +34,27 @@ def write(tmp_path):
 
 
 @pytest.fixture
-def open_page():
-    """Opens a file in Chromium, at a phone's width. Returns the page and the requests that it made."""
+def browser():
+    """Chromium, which can reach nothing but this machine."""
     from playwright.sync_api import sync_playwright
 
-    flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-
-        def open_page(path):
-            page, requests = browser.new_page(viewport={"width": 390, "height": 800}), []
-            page.on("request", requests.append)
-            page.goto(path.as_uri())
-            return page, requests
-
-        yield open_page
+        flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens a file at a phone's width. Returns the page and the requests that it made."""
+
+    def open_page(path):
+        page, requests = browser.new_page(viewport={"width": 390, "height": 800}), []
+        page.on("request", requests.append)
+        page.goto(path.as_uri())
+        return page, requests
+
+    return open_page

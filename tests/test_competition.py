@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import RELAY, ROOT
 
-from harness.catalog.competition import hardware_key, load_competition, parse_deadline
+from harness.catalog.competition import load_competition, parse_deadline
+from harness.catalog.hardware import hardware_key
 from harness.errors import InputError
 
 FILE = f"""\

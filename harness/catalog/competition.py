@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness.catalog import paths
 from harness.catalog.cases import CaseBook
+from harness.catalog.hardware import hardware_key
 from harness.catalog.problems import Problem, load_problem, shipped_problems
 from harness.catalog.shapes import load_shapes
 from harness.catalog.yamlfile import Node, load_yaml
@@ -72,11 +73,6 @@ def parse_deadline(text: str) -> datetime:
     offset = timedelta(hours=int(match["hours"] or 0), minutes=int(match["minutes"] or 0))
     moment = datetime(year, month, day, hour, minute, second, tzinfo=timezone.utc)
     return moment + offset if match["sign"] == "-" else moment - offset
-
-
-def hardware_key(name: str) -> str:
-    """What two spellings of one kind of hardware share. `H100` is `H100x1`, and `MI300Xx8` is `MI300x8`."""
-    return re.sub(r"(?<=mi\d{3})x(?!\d)|x1$", "", name.strip().lower())
 
 
 def ranks_of(problem: Problem) -> int:

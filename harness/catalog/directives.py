@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.catalog.hardware import hardware_key
 from harness.errors import InputError, unknown
 
 _LINE = re.compile(r"\s*(?:#|//)\s*!POPCORN\b(.*)", re.IGNORECASE)
@@ -43,9 +44,4 @@ def directive_lines(source: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def same_hardware(first: str, second: str) -> bool:
-    """GPU MODE leaves the count out for one GPU, and writes an MI300X without its X."""
-
-    def plain(name: str) -> str:
-        return re.sub(r"(?<=mi\d{3})x(?!\d)|x1$", "", name.lower())
-
-    return plain(first) == plain(second)
+    return hardware_key(first) == hardware_key(second)

@@ -1,5 +1,6 @@
-"""Raw rates of GPUs, and the time that a case's traffic needs on their links."""
+"""Names and raw rates of GPUs, and the time that a case's traffic needs on their links."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -29,3 +30,8 @@ RATES = {
     "H200": Rates(link_bytes=450e9, switched=True, memory_bytes=4.8e12, flops=989e12),
 }
 PROJECTED = {"MI300X": RATES["MI300"], "H100": RATES["H100"]}
+
+
+def hardware_key(name: str) -> str:
+    """What two spellings of one kind of hardware share. `H100` is `H100x1`, and `MI300Xx8` is `MI300x8`."""
+    return re.sub(r"(?<=mi\d{3})x(?!\d)|x1$", "", name.strip().lower())

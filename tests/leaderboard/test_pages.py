@@ -1,6 +1,5 @@
 """The pages, in headless Chromium."""
 
-import shutil
 import time
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ import pytest
 from arena import HONEST, outcome
 from hypothesis import given
 from hypothesis import strategies as st
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support import RELAY
 
 from harness.catalog.problems import find_problem
@@ -24,22 +23,16 @@ expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
-def page(sqlite_arena):
+def page(sqlite_arena, browser):
     """On a server without a runner. Every request must stay on it, and the browser must block nothing."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not installed")
     url, troubles = sqlite_arena.serve("--no-runner").url, []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        )
-        page = browser.new_page(base_url=url)
-        page.set_default_timeout(60_000)
-        page.on("request", lambda request: request.url.startswith(url) or troubles.append(request.url))
-        page.on("pageerror", lambda error: troubles.append(error))
-        page.on("console", lambda message: "Content Security Policy" in message.text and troubles.append(message.text))
-        yield page
-        browser.close()
+    page = browser.new_page(base_url=url)
+    page.set_default_timeout(60_000)
+    page.on("request", lambda request: request.url.startswith(url) or troubles.append(request.url))
+    page.on("pageerror", lambda error: troubles.append(error))
+    page.on("console", lambda message: "Content Security Policy" in message.text and troubles.append(message.text))
+    yield page
+    page.close()
     assert troubles == []
 
 

@@ -7,7 +7,8 @@ from http import HTTPStatus
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from harness.catalog.competition import Competition, hardware_key, ranks_of
+from harness.catalog.competition import Competition, ranks_of
+from harness.catalog.hardware import hardware_key
 from harness.catalog.problems import Problem, find_problem, shipped_problems
 from harness.catalog.textfile import read_text
 from harness.errors import InputError, unknown

@@ -6,7 +6,7 @@ import secrets
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from harness.catalog.competition import hardware_key
+from harness.catalog.hardware import hardware_key
 from harness.errors import InputError, unknown
 from harness.leaderboard.store.database import now
 from harness.leaderboard.store.schema import Machine

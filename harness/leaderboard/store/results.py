@@ -7,7 +7,7 @@ import zlib
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from harness.catalog.competition import hardware_key
+from harness.catalog.hardware import hardware_key
 from harness.catalog.submissions import REFERENCE
 from harness.leaderboard.store import finals, queue, standings
 from harness.leaderboard.store.database import now
