@@ -9,6 +9,7 @@ import torch
 
 from harness.catalog.paths import ROOT
 from harness.catalog.problems import shipped_problems
+from harness.catalog.submissions import find_submission
 from harness.cli.text import duration, ratio
 from harness.devices.diagnosis import findings
 from harness.judge.evaluate import evaluate
@@ -76,7 +77,8 @@ def main() -> int:
     ]
     sections.append(f"GPU tests: {tests.stdout.strip().splitlines()[-1]}")
     for problem in shipped_problems():
-        reports = evaluate(Request(submissions=KERNELS, mode=Mode.BENCHMARK, problem=problem.name))
+        solvers = [kernel for kernel in KERNELS if problem.name in find_submission(kernel).entries]
+        reports = evaluate(Request(submissions=solvers, mode=Mode.BENCHMARK, problem=problem.name))
         hardware = reports[0].hardware
         libraries = ", ".join(f"{name} {version}" for name, version in hardware.libraries.items())
         sections += [f"`{problem.name}` on {hardware.key} ({hardware.gpu}; {libraries}):", timing_table(reports)]

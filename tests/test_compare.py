@@ -50,7 +50,7 @@ def compare(tmp_path):
 )
 def test_only_a_slowdown_past_the_noise_and_the_allowance_fails(compare, other, allowed, words, code):
     done = compare(other, "--max-slowdown", allowed)
-    assert done.returncode == code and words in done.stdout
+    assert done.returncode == code and words in done.stdout and "Peak memory" in done.stdout
 
 
 def changed(**fields):

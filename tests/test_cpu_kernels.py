@@ -41,6 +41,7 @@ SIXTEEN_LANES = """
     inline Floats load(const Half* from) { Floats v; for (int i = 16; i--;) v[i] = portable::load(from + i); return v; }
     inline Words load_words(const Half* from) { Words v; for (int i = 16; i--;) v[i] = from[i]; return v; }
     inline void store(Half* to, Floats v) { for (int i = 16; i--;) portable::store(to + i, v[i]); }
+    inline void stream(Half* to, Floats values) { store(to, values); }
     inline void store_words(Half* to, Words v) { for (int i = 16; i--;) to[i] = v[i]; }
     using portable::stream_line;
     #include "row_loops.h"

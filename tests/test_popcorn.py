@@ -136,6 +136,7 @@ def test_a_seed_past_64_bits_fixes_the_inputs(kernelbot):
         ("test", None, {"POPCORN_FD": "999"}, 111, "no descriptor"),
         ("test", None, {"POPCORN_SEED": "soon"}, 2, "POPCORN_SEED must be"),
         ("test", f"{LINES[0]}\n\nnum_experts 8", {}, 113, "cases:3: expected `key: value`"),
+        ("test", LINES[0].replace(";", ","), {}, 113, "cases:1: put semicolons between"),
         ("test", case(hidden="wide"), {}, 113, "cases:1: hidden_dim must be a whole number"),
         ("test", case(experts=7, world_size=2), {}, 113, "cases:1: "),
         ("test", None, {"POPCORN_GPUS": "1"}, 113, "needs 2 ranks"),

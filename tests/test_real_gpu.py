@@ -86,3 +86,14 @@ def test_work_on_a_side_stream_is_timed(write):
     side = "with torch.cuda.stream(torch.cuda.Stream()): torch.cuda._sleep(200_000_000)"
     report = run(write(kernel(after=side)), case(world_size=1), mode=Mode.BENCHMARK, device="auto")
     assert report.score_ns > 50e6
+
+
+@pytest.mark.skipif(not torch.version.hip or torch.cuda.device_count() < 2, reason="needs two AMD GPUs")
+@pytest.mark.parametrize("path", sorted((ROOT / "tests/habits").glob("*.py")), ids=lambda path: path.stem)
+def test_the_habits_of_gpu_modes_entries(path):
+    assert_passed(run(path, case(world_size=2), device="auto"))
+
+
+def test_a_profile_shows_the_devices_kernels():
+    report = run("hip_p2p", case(), mode=Mode.PROFILE, device="auto")
+    assert any(event.get("cat", "").startswith("device") for event in report.trace["traceEvents"])

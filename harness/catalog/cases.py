@@ -1,5 +1,6 @@
 """Turns suites and `key: value; key: value` lines into checked cases."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -148,6 +149,8 @@ def split_line(line: str, place: str) -> dict[str, Field]:
         key, colon, value = (piece.strip() for piece in part.partition(":"))
         if not (key and colon and value):
             raise InputError(f"{place}: expected `key: value` between semicolons, not {part.strip()[:60]!r}")
+        if re.search(r"[,\t]\s*\w+:\s", value):
+            raise InputError(f"{place}: put semicolons between the keys, not commas or tabs")
         if key.lower() in fields:
             raise InputError(f"{place}: {key!r} is given twice")
         fields[key.lower()] = Field(value, place)

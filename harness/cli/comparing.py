@@ -57,10 +57,16 @@ def comparison_table(contenders: Sequence[Contender]) -> tables.Table | None:
     )
 
 
+def memory_table(contenders: Sequence[Contender]) -> tables.Table | None:
+    scored = _scored(contenders)
+    return tables.peak_memory([each.label for each in scored], [each.report for each in scored]) if scored else None
+
+
 def show_comparison(console: Console, contenders: Sequence[Contender]) -> None:
     for contender in contenders:
         console.print(f"\n{one_line(contender.label)}", style="bold", end="")
         show_report(console, contender.report)
+    show_table(console, memory_table(contenders))
     show_table(console, comparison_table(contenders))
     if len({contender.run for contender in _scored(contenders)}) > 1:
         console.print("note: separate runs have more noise than submissions that are timed side by side", style="dim")

@@ -181,8 +181,8 @@ def _present(
     if html:
         from harness.views.pages import report_page
 
-        labels, more = [each.label for each in contenders], [comparison.comparison_table(contenders), *projections]
-        files.write(html, report_page(labels, reports, more), overwrite=True)
+        more = [comparison.comparison_table(contenders), comparison.memory_table(contenders), *projections]
+        files.write(html, report_page([each.label for each in contenders], reports, more), overwrite=True)
     if len(reports) > 1:
         comparison.show_comparison(console, contenders)
     else:

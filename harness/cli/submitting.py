@@ -11,10 +11,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from harness.catalog.directives import read_directives
 from harness.catalog.pack import pack
-from harness.catalog.problems import DEFAULT_PROBLEM
-from harness.catalog.submissions import find_submission
+from harness.catalog.problems import DEFAULT_PROBLEM, find_problem
+from harness.catalog.submissions import Submission, find_submission, for_problem
 from harness.cli import files
 from harness.cli.progress import Progress
 from harness.cli.results import show_report
@@ -52,14 +51,16 @@ def submit(
     from harness.popcorn.client import Client, saved_token
 
     found = find_submission(submission)
+    board = leaderboard or found.directives.leaderboard or DEFAULT_PROBLEM
+    if found.entries:
+        found = _entry_for(found, board)
     source = pack(found) if len(found.files) > 1 else next(iter(found.files.values()))
     if len(source.encode()) > MAX_UPLOAD_BYTES:
         raise InputError(f"{submission}: larger than a leaderboard's limit of {MAX_UPLOAD_BYTES:,} bytes")
     if json_path:
         files.check_writable(json_path)
-    directives, client = read_directives(source, found.entry_path), Client(url, token or saved_token())
-    board = leaderboard or directives.leaderboard or DEFAULT_PROBLEM
-    gpus = [gpu] if gpu else directives.gpus or client.gpus(board)
+    client = Client(url, token or saved_token())
+    gpus = [gpu] if gpu else found.directives.gpus or client.gpus(board)
     if len(gpus) != 1:
         raise InputError(f"{board}: choose one of {', '.join(gpus)} with --gpu")
     name = found.name if found.name.lower().endswith(".py") else f"{found.name}.py"
@@ -69,6 +70,17 @@ def submit(
     if wait:
         _follow(console, client, submission_id)
         raise typer.Exit(_show_outcome(console, client, submission_id, json_path))
+
+
+def _entry_for(folder: Submission, board: str) -> Submission:
+    try:
+        problem = find_problem(board)
+    except InputError:
+        raise InputError(
+            f"{folder.argument} solves several problems, and no problem here is called {board}; "
+            "make one file with `pack --problem`, and submit that"
+        ) from None
+    return for_problem(folder, problem)
 
 
 def _follow(console: Console, client: "Client", submission_id: int) -> None:

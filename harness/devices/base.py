@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from harness.catalog.hardware import Rates as Rates
+from harness.catalog.hardware import Rates
 from harness.report import Hardware
 
 # Asks a rank where it stands.

@@ -15,7 +15,7 @@ from harness.errors import RunFailure
 from harness.ranks.trees import Foreign, Tree
 from harness.report import Spec, Verdict
 
-__all__ = ["Judge", "Phase", "Round", "Rules", "Tree", "Work", "Wrong", "each_rank", "expect_tensor"]
+__all__ = ["JointCheck", "Judge", "Phase", "Round", "Rules", "Tree", "Work", "Wrong", "each_rank", "expect_tensor"]
 
 Result = TypeVar("Result")
 _POOL = ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0))))
@@ -39,6 +39,16 @@ class Phase:
     needs: NDArray[np.bool_] | None = None
     # False where the driver uses the inputs itself, so that there is no need to check that they are unchanged.
     submission_sees_inputs: bool = True
+
+
+@dataclass(frozen=True)
+class JointCheck:
+    """A phase's check that needs all ranks' outputs at once."""
+
+    together: Callable[[Sequence[Tree]], None]
+
+    def __call__(self, rank: int, outputs: Tree) -> None:
+        pass
 
 
 @dataclass(frozen=True)

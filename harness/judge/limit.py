@@ -4,15 +4,15 @@ import dataclasses
 import statistics
 from pathlib import Path
 
+from harness.catalog.hardware import Rates
 from harness.devices import Machine
-from harness.devices.base import Rates
 from harness.judge.contract import Phase, Round, Work, accept_anything
 from harness.judge.team import Team, Timing
 from harness.ranks.budget import Budget
 from harness.ranks.launch import Launcher
 
 _CONTROL = Path(__file__).parent / "control"
-_COPY_METHODS = ("memcpy", "stream")
+_COPY_METHODS = ("memcpy", "stream", "interleaved")
 _MULTIPLY_METHODS = ("float32", "bfloat16")
 _TRIALS = 3
 _SECONDS = 900
@@ -20,10 +20,9 @@ _SECONDS = 900
 
 def computed_limit_ns(work: Work, rates: Rates) -> float:
     """The busiest link, or memory, or arithmetic, whichever takes longest."""
-    links = work.link_bytes
-    busiest = max(links.sum(0).max(), links.sum(1).max()) if rates.switched else links.max()
-    memory_traffic = 2 * work.copy_bytes / len(links)
-    return float(1e9 * max(busiest / rates.link_bytes, memory_traffic / rates.memory_bytes, work.flops / rates.flops))
+    memory_traffic = 2 * work.copy_bytes / len(work.link_bytes)
+    on_links = rates.link_ns(work.link_bytes.tolist())
+    return max(on_links, 1e9 * memory_traffic / rates.memory_bytes, 1e9 * work.flops / rates.flops)
 
 
 class Control:

@@ -11,8 +11,8 @@ from harness.catalog.submissions import ENTRY_FILE
 from harness.catalog.textfile import read_text
 from harness.devices import EMULATED
 from harness.errors import RunFailure
-from harness.judge.contract import Phase, Round, Tree
-from harness.judge.team import JointCheck, Team, preloads
+from harness.judge.contract import JointCheck, Phase, Round, Tree
+from harness.judge.team import Team, preloads
 from harness.ranks.budget import Budget
 from harness.ranks.launch import Launcher
 from harness.ranks.trees import Foreign

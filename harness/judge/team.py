@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor
 from harness.catalog import needs
 from harness.errors import RunFailure
 from harness.judge import timeline
-from harness.judge.contract import Phase, Round, Tree, each_rank
+from harness.judge.contract import JointCheck, Phase, Round, Tree, each_rank
 from harness.ranks import blame
 from harness.ranks.budget import Budget
 from harness.ranks.channel import Message, ProtocolError
@@ -37,16 +37,6 @@ class Timing:
     outer_ns: int
     output_bytes: int
     released_ns: int = 0
-
-
-@dataclass(frozen=True)
-class JointCheck:
-    """A phase's check that needs all ranks' outputs at once."""
-
-    together: Callable[[Sequence[Tree]], None]
-
-    def __call__(self, rank: int, outputs: Tree) -> None:
-        pass
 
 
 class Team:

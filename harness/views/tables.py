@@ -131,5 +131,13 @@ def comparison(labels: Sequence[str], reports: Sequence[Report], same_run: Seque
     return Table(f"Time relative to {labels[0]}", ("case", *labels), rows)
 
 
+def peak_memory(labels: Sequence[str], reports: Sequence[Report]) -> Table:
+    rows = [
+        (cases[0].name, *(size(case.peak_memory_bytes) for case in cases))
+        for cases in zip(*map(timed_cases, reports), strict=True)
+    ]
+    return Table("Peak memory of the hungriest rank", ("case", *labels), rows)
+
+
 def _shortened(name: str) -> str:
     return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 1]}…"

@@ -5,8 +5,7 @@ import functools
 import numpy as np
 from torch.distributed.tensor import Shard
 
-from harness.judge.contract import Phase, Round, Work
-from harness.judge.team import JointCheck
+from harness.judge.contract import JointCheck, Phase, Round, Work
 from harness.report import Spec
 
 from ..parallel import gemm

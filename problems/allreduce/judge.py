@@ -4,8 +4,7 @@ import numpy as np
 from torch import Tensor
 from torch.distributed.tensor import Replicate
 
-from harness.judge.contract import Phase, Round, Work, each_rank
-from harness.judge.team import JointCheck
+from harness.judge.contract import JointCheck, Phase, Round, Work, each_rank
 from harness.report import Spec
 
 from ..moe import values

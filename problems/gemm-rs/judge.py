@@ -4,8 +4,7 @@ import functools
 
 import numpy as np
 
-from harness.judge.contract import Phase, Round, Work, each_rank
-from harness.judge.team import JointCheck
+from harness.judge.contract import JointCheck, Phase, Round, Work, each_rank
 from harness.report import Spec
 
 from ..parallel import gemm

@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.judge.contract import Phase, Round, Tree, Work, each_rank
-from harness.judge.team import JointCheck
+from harness.judge.contract import JointCheck, Phase, Round, Tree, Work, each_rank
 from harness.report import Spec
 
 from ..moe import values

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.judge.contract import Phase, Round, Tree, Work
-from harness.judge.team import JointCheck
+from harness.judge.contract import JointCheck, Phase, Round, Tree, Work
 from harness.report import Spec
 
 from ..moe import values

@@ -1,13 +1,14 @@
-// all2all over shared memory. Tokens pass in batches that fit the cache, through three stages:
-//   stage   the home rank puts a batch's rows and routes in its block
-//   serve   each expert rank reads the rows routed to it, applies its experts, and adds the results to the
-//           tokens' replies in the home rank's block
-//   gather  the home rank adds its own experts' results
-// One reply for a token, not one for each rank, makes a batch a third of the size, so ranks take turns far less often.
-// The price is that the sum is rounded to fp16 at each rank, in an order that can vary.
-// One step stages batch b, serves b − 1 and gathers b − 2, so one barrier per batch is enough.
-// Each lane (see lanes.h) does this by itself, for its share of the tokens.
+// all2all over shared memory. Each rank has one batch of its tokens on offer at a time, small enough to stay in cache:
+//   stage  the home rank puts a batch's rows and routes in its block, and starts their sums with its own experts
+//   serve  each expert rank reads the rows routed to it, applies its experts, and adds the results to the tokens' sums
+//          in the home rank's block. The last one for a token writes the sum straight to the result
+// There is no barrier: a rank does whatever can be done, and then gives up its core. So where ranks share a core, every
+// turn is useful in whichever order they come, and a batch lives for just one round of turns.
+// One sum for a token, not a reply from each rank, makes a batch a third of the size, so ranks take turns far less
+// often. The price is that the sum is rounded to fp16 at each rank, in an order that can vary. Each lane (see lanes.h)
+// does this by itself, for its share of the tokens.
 #include <moe_arena/cpu.h>
+#include <moe_arena/spans.h>
 
 #include <algorithm>
 #include <utility>
@@ -18,6 +19,7 @@
 namespace {
 
 constexpr int kMaxRanks = arena::Barrier::kMaxRanks;
+constexpr int kDone = -1;
 
 struct Shape {
   int64_t rank, world_size, local_experts, top_k, hidden, max_tokens, lanes, batches;
@@ -26,52 +28,47 @@ struct Shape {
 constexpr size_t round_up(size_t bytes) { return (bytes + 63) / 64 * 64; }
 
 struct Route {
-  uint32_t ranks;  // bit r: the token has an expert on rank r, which is not its home
-  uint32_t has_reply;
+  uint32_t ranks;  // bit r: rank r has an expert for the token, and has not applied it yet
+  uint32_t has_sum;
   float weights[kMaxRanks];  // the summed weights of its experts on each rank
 };
 
-struct Header {
-  int64_t tokens;
-  std::atomic<int> server;  // a lock on the replies: 1 + the rank that holds it
+struct alignas(64) Offer {
+  std::atomic<uint32_t> staged;     // batches so far, over all calls
+  std::atomic<uint32_t> served_by;  // a bit for each rank
+  std::atomic<int> server;          // a lock on the sums: 1 + the rank that holds it
+  int32_t first_token, tokens;
 };
 
-struct Batch {
-  Header* header;
-  Route* routes;
-  char* rows;
-  char* replies;
+// Rank 0's is used, so that a look at all offers touches one page.
+struct Board {
+  arena::Counter changes;
+  Offer offers[kMaxRanks];
 };
 
-// A lane's part of a rank's block: the barrier (rank 0's is used), three sets of routes, then two of rows and replies.
+// A lane's part of a rank's block: a board, routes, rows and sums.
 class Layout {
  public:
   explicit Layout(const Shape& shape)
       : capacity_((shape.max_tokens - 1) / (shape.lanes * shape.batches) + 1),
         row_bytes_(round_up(shape.hidden * sizeof(Half))),
-        route_bytes_(64 + round_up(capacity_ * sizeof(Route))),
-        payload_bytes_(2 * capacity_ * row_bytes_) {}
+        rows_(sizeof(Board) + round_up(capacity_ * sizeof(Route))) {}
 
-  size_t bytes() const { return kStart + 3 * route_bytes_ + 2 * payload_bytes_; }
-  Half* row(char* rows, size_t index) const { return (Half*)(rows + index * row_bytes_); }
-
-  Batch batch(char* block, int64_t number) const {
-    char* routes = block + kStart + number % 3 * route_bytes_;
-    char* payload = block + kStart + 3 * route_bytes_ + number % 2 * payload_bytes_;
-    return {(Header*)routes, (Route*)(routes + 64), payload, payload + capacity_ * row_bytes_};
-  }
+  size_t bytes() const { return rows_ + 2 * capacity_ * row_bytes_; }
+  Route* routes(char* block) const { return (Route*)(block + sizeof(Board)); }
+  Half* row(char* block, size_t index) const { return (Half*)(block + rows_ + 2 * index * row_bytes_); }
+  Half* sum(char* block, size_t index) const { return row(block, index) + row_bytes_ / sizeof(Half); }
 
  private:
-  static constexpr size_t kStart = round_up(sizeof(arena::Barrier));
-  size_t capacity_, row_bytes_, route_bytes_, payload_bytes_;
+  size_t capacity_, row_bytes_, rows_;
 };
 
 struct Context {
   Shape shape;
   const RowOps* ops;
   Lanes* lanes;
-  Half* out;
   char* blocks[kMaxRanks];
+  Half* results[kMaxRanks];
 };
 
 struct Call {
@@ -83,84 +80,103 @@ struct Call {
   int lane;
   const Shape& shape = context.shape;
   const Layout layout{shape};
+  Board& board = *(Board*)block(0);
+  Offer& own = board.offers[shape.rank];
+  // Every rank stages as many batches in a call, so all start from the same count.
+  const uint32_t earlier = own.staged.load(std::memory_order_relaxed);
+  uint32_t served[kMaxRanks] = {};
+  int64_t completed = 0;
+  Lookahead ahead{};
 
   char* block(int64_t rank) const { return context.blocks[rank] + lane * layout.bytes(); }
   int64_t first_token(int64_t batch) const {
-    return tokens * (lane * shape.batches + batch) / (shape.lanes * shape.batches);
+    return tokens * (lane * shape.batches + std::min(batch, shape.batches)) / (shape.lanes * shape.batches);
   }
 
-  const char* input(int64_t batch) const {
-    return (const char*)(x + first_token(std::min(batch, shape.batches)) * shape.hidden);
-  }
-
-  int run(arena::Clock::time_point deadline) const {
-    auto& barrier = *(arena::Barrier*)block(0);
-    for (int64_t step = 0; step <= shape.batches; ++step) {
-      if (step >= 2) gather(step - 2);
-      int late = step >= 1 ? serve(step - 1, deadline) : arena::Barrier::kAllArrived;
-      if (late != arena::Barrier::kAllArrived) return late;
-      if (step < shape.batches) stage(step);
-      late = barrier.arrive_and_wait(shape.rank, shape.world_size, deadline);
-      if (late != arena::Barrier::kAllArrived) return late;
+  // Returns kDone, or the rank that was waited for in vain.
+  int run(arena::Clock::time_point deadline) {
+    stage(0);
+    for (bool has_news = true;; has_news = false) {
+      const uint32_t changes = board.changes.load();
+      // Each rank starts at another home, so that they seldom meet.
+      for (int64_t turn = 1; turn < shape.world_size; ++turn) has_news |= serve((shape.rank + turn) % shape.world_size);
+      if (completed < shape.batches && own.served_by.load(std::memory_order_acquire) + 1 == 1u << shape.world_size) {
+        if (++completed < shape.batches) stage(completed), has_news = true;
+      }
+      if (has_news) board.changes.add(1, changes);
+      const int awaited = awaited_rank();
+      if (awaited == kDone) return kDone;
+      if (awaited == shape.rank) continue;
+      const arena::Span span("wait", awaited);
+      if (!board.changes.wait_for(changes + has_news + 1, deadline)) return awaited;
     }
-    // After the last barrier no peer touches this block until we stage again, so the next call may follow at once.
-    gather(shape.batches - 1);
-    finish_streaming();
-    return arena::Barrier::kAllArrived;
   }
 
-  void stage(int64_t number) const {
-    const Batch batch = layout.batch(block(shape.rank), number);
-    const int64_t first = first_token(number);
-    batch.header->tokens = first_token(number + 1) - first;
-    for (int64_t t = 0; t < batch.header->tokens; ++t) {
+  // Our own rank if there is more to do at once.
+  int awaited_rank() const {
+    const uint32_t served_by = own.served_by.load();
+    for (int rank = 0; rank < shape.world_size; ++rank) {
+      if (completed < shape.batches && !(served_by >> rank & 1)) return rank;
+    }
+    if (completed < shape.batches) return shape.rank;
+    for (int rank = 0; rank < shape.world_size; ++rank) {
+      if (rank == shape.rank || served[rank] == shape.batches) continue;
+      const int server = board.offers[rank].server.load();
+      return server ? server - 1 : rank;
+    }
+    return kDone;
+  }
+
+  void stage(int64_t number) {
+    const arena::Span span("stage");
+    ahead = {};
+    char* const home = block(shape.rank);
+    const int64_t first = first_token(number), next = first_token(number + 1);
+    own.first_token = first, own.tokens = next - first;
+    for (int64_t t = 0; t < own.tokens; ++t) {
       Route route{};
       for (int64_t slot = (first + t) * shape.top_k; slot < (first + t + 1) * shape.top_k; ++slot) {
         const int owner = indices[slot] / int32_t(shape.local_experts);
         route.ranks |= 1u << owner;
         route.weights[owner] += weights[slot];
       }
-      route.ranks &= ~(1u << shape.rank);
-      batch.routes[t] = route;
-      std::memcpy(layout.row(batch.rows, t), x + (first + t) * shape.hidden, shape.hidden * sizeof(Half));
+      std::memcpy(layout.row(home, t), x + (first + t) * shape.hidden, shape.hidden * sizeof(Half));
+      layout.routes(home)[t] = route;
+      apply_experts(shape.rank, t);
     }
+    if (number + 1 == shape.batches) finish_streaming();
+    own.served_by.store(1u << shape.rank, std::memory_order_relaxed);
+    own.staged.store(earlier + number + 1, std::memory_order_release);
+    ahead = {(const char*)(x + next * shape.hidden), (const char*)(x + first_token(number + 2) * shape.hidden)};
   }
 
-  // Returns kAllArrived, or a rank that did not let go of a batch in time.
-  int serve(int64_t number, arena::Clock::time_point deadline) const {
-    const float expert = 1 + shape.rank;
-    Lookahead ahead{input(number + 1), input(number + 2)};
-    // Each rank starts at another home, so that they seldom meet.
-    for (int64_t turn = 1; turn < shape.world_size; ++turn) {
-      const Batch batch = layout.batch(block((shape.rank + turn) % shape.world_size), number);
-      for (int held = 0; !batch.header->server.compare_exchange_strong(held, 1 + shape.rank); held = 0) {
-        if (arena::Clock::now() > deadline) return held - 1;
-        sched_yield();
-      }
-      for (int64_t t = 0; t < batch.header->tokens; ++t) {
-        Route& route = batch.routes[t];
-        if (!(route.ranks >> shape.rank & 1)) continue;
-        const auto scale = context.ops->scale[std::exchange(route.has_reply, 1)];
-        scale(layout.row(batch.replies, t), layout.row(batch.rows, t), expert * route.weights[shape.rank], shape.hidden,
-              ahead);
-      }
-      batch.header->server.store(0, std::memory_order_release);
+  // False if that rank has nothing new, or another is serving it.
+  bool serve(int64_t rank) {
+    Offer& offer = board.offers[rank];
+    // A rank that is done may already have staged for its next call.
+    if (served[rank] == shape.batches || offer.staged.load(std::memory_order_acquire) != earlier + served[rank] + 1) {
+      return false;
     }
-    return arena::Barrier::kAllArrived;
+    if (int free = 0; !offer.server.compare_exchange_strong(free, 1 + shape.rank)) return false;
+    const arena::Span span("serve");
+    for (int64_t t = 0; t < offer.tokens; ++t) apply_experts(rank, t);
+    if (++served[rank] == shape.batches) finish_streaming();
+    offer.server.store(0, std::memory_order_release);
+    offer.served_by.fetch_or(1u << shape.rank, std::memory_order_release);
+    return true;
   }
 
-  void gather(int64_t number) const {
-    const Batch batch = layout.batch(block(shape.rank), number);
-    for (int64_t t = 0; t < batch.header->tokens; ++t) {
-      const Route& route = batch.routes[t];
-      // The experts that live here need no journey.
-      const Half* terms[] = {layout.row(batch.rows, t), layout.row(batch.replies, t)};
-      const float factors[] = {(1 + shape.rank) * route.weights[shape.rank], 1};
-      const int skipped = factors[0] == 0;
-      Half* target = context.out + (first_token(number) + t) * shape.hidden;
-      context.ops->weighted_sum[0](target, terms + skipped, factors + skipped, 1 + route.has_reply - skipped,
-                                   shape.hidden);
-    }
+  // Ours, to a token of that rank's batch.
+  void apply_experts(int64_t rank, int64_t token) {
+    char* const home = block(rank);
+    Route& route = layout.routes(home)[token];
+    if (!(route.ranks >> shape.rank & 1)) return;
+    const bool is_last = (route.ranks &= ~(1u << shape.rank)) == 0;
+    Half* const sum = layout.sum(home, token);
+    Half* const target =
+        is_last ? context.results[rank] + (board.offers[rank].first_token + token) * shape.hidden : sum;
+    const auto scale = context.ops->scale[std::exchange(route.has_sum, 1)][is_last && shape.hidden % 32 == 0];
+    scale(target, sum, layout.row(home, token), (1 + shape.rank) * route.weights[shape.rank], shape.hidden, ahead);
   }
 };
 

@@ -3,6 +3,7 @@
 //             and writes them straight into the experts' packed buffers
 //   combine   the home rank reads the experts' outputs where they lie, and adds them up
 #include <moe_arena/cpu.h>
+#include <moe_arena/spans.h>
 
 #include "lanes.h"
 #include "rows.h"
@@ -47,6 +48,7 @@ struct Context {
   int64_t experts() const { return world_size * local_experts; }
 
   void offer() const {
+    const arena::Span span("routes");
     int32_t *offered = blocks[rank].offered, *counts = offered + 1;
     *offered = tokens * top_k;
     std::fill_n(counts, experts(), 0);
@@ -103,21 +105,29 @@ struct Context {
     ops->scatter(targets, count, x + token * row_bytes, row_bytes);
   }
 
+  const Half* output_of(int64_t slot) const { return owner(indices[slot]).outputs + places[slot] * hidden; }
+
   void gather(int64_t token) const {
     const Half* outputs[kMaxTopK];
     float factors[kMaxTopK];
     int count = 0;
     for (int64_t slot = token * top_k; slot < (token + 1) * top_k; ++slot) {
       if (indices[slot] < 0) continue;
-      outputs[count] = owner(indices[slot]).outputs + places[slot] * hidden;
+      outputs[count] = output_of(slot);
       factors[count++] = weights[slot];
+    }
+    // A row's own prefetching starts only a few lines in.
+    for (int64_t slot = (token + 1) * top_k; slot < std::min(token + 2, tokens) * top_k; ++slot) {
+      if (indices[slot] < 0) continue;
+      for (int line = 0; line < 4; ++line) __builtin_prefetch(output_of(slot) + 32 * line, 0, 2);
     }
     ops->weighted_sum[is_bf16](out + token * hidden, outputs, factors, count, hidden);
   }
 
   template <class Work>
-  void for_each_token(const Work& work) const {
+  void for_each_token(const char* name, const Work& work) const {
     lanes->run(lane_count, [&](int lane) {
+      const arena::Span span(name);
       for (int64_t token = tokens * lane / lane_count; token < tokens * (lane + 1) / lane_count; ++token) work(token);
       finish_streaming();
       return 0;
@@ -137,16 +147,19 @@ int dispatch(Context* context, const char* x, const float* scales, const int32_t
   context->offer();
   // Past this barrier, every rank has also finished reading the outputs that we are about to overwrite.
   if (const int late = context->meet(deadline); late != kAllArrived) return late;
-  context->find_places();
-  context->note_origins();
-  context->for_each_token([&](int64_t token) { context->send(token, x, scales); });
+  {
+    const arena::Span span("routes");
+    context->find_places();
+    context->note_origins();
+  }
+  context->for_each_token("send", [&](int64_t token) { context->send(token, x, scales); });
   return context->meet(deadline);
 }
 
 int combine(const Context* context, double wait_seconds) {
   // A rank calls this only when its experts are done.
   if (const int late = context->meet(arena::deadline_after(wait_seconds)); late != kAllArrived) return late;
-  context->for_each_token([&](int64_t token) { context->gather(token); });
+  context->for_each_token("gather", [&](int64_t token) { context->gather(token); });
   return kAllArrived;
 }
 }

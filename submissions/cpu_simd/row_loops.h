@@ -3,19 +3,19 @@
 constexpr size_t kLine = 32;  // elements in a cache line
 constexpr size_t kVectors = kLine / kLanes;
 
-template <bool kAdds>
-inline void scale(Half* target, const Half* source, float factor, size_t width, Lookahead& ahead) {
+template <bool kAdds, bool kStreams>
+inline void scale(Half* target, const Half* sum, const Half* source, float factor, size_t width, Lookahead& ahead) {
   const char *next = ahead.next, *end = ahead.end;
   size_t at = 0;
   for (; at + 2 * kLine <= width; at += 2 * kLine) {
     if (next < end) __builtin_prefetch(next, 0, 2), next += 64;
     for (size_t v = 0; v < 2 * kLine; v += kLanes) {
-      const Floats product = load(source + at + v) * factor;
-      store(target + at + v, kAdds ? product + load(target + at + v) : product);
+      const Floats product = load(source + at + v) * factor, result = kAdds ? product + load(sum + at + v) : product;
+      kStreams ? stream(target + at + v, result) : store(target + at + v, result);
     }
   }
   for (; at < width; ++at) {
-    portable::store(target + at, portable::load(source + at) * factor + (kAdds ? portable::load(target + at) : 0));
+    portable::store(target + at, portable::load(source + at) * factor + (kAdds ? portable::load(sum + at) : 0));
   }
   ahead.next = next;
 }
@@ -59,12 +59,12 @@ inline void weighted_sum(Half* target, const Half* const* sources, const float* 
 }
 
 inline void scatter(char* const* targets, int count, const char* source, size_t bytes) {
-  constexpr size_t kPiece = 1024;
+  constexpr size_t kPiece = 512;
   size_t at = 0;
   // Targets are aligned whenever their length is.
   for (; bytes % 64 == 0 && at < bytes; at += kPiece) {
     const size_t end = std::min(bytes, at + kPiece);
-    for (size_t line = at; line < end; line += 64) __builtin_prefetch(source + line + 2 * kPiece);
+    for (size_t line = at; line < end; line += 64) __builtin_prefetch(source + line + 4 * kPiece);
     for (int i = 0; i < count; ++i) {
       for (size_t line = at; line < end; line += 64) stream_line(targets[i] + line, source + line);
     }
@@ -72,4 +72,6 @@ inline void scatter(char* const* targets, int count, const char* source, size_t 
   for (int i = 0; at == 0 && i < count; ++i) std::memcpy(targets[i], source, bytes);
 }
 
-constexpr RowOps kOps{{scale<false>, scale<true>}, {weighted_sum<false>, weighted_sum<true>}, scatter};
+constexpr RowOps kOps{{{scale<false, false>, scale<false, true>}, {scale<true, false>, scale<true, true>}},
+                      {weighted_sum<false>, weighted_sum<true>},
+                      scatter};

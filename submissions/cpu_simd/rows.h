@@ -18,8 +18,8 @@ struct Lookahead {
 };
 
 struct RowOps {
-  // target = source × factor, and target += source × factor
-  void (*scale[2])(Half* target, const Half* source, float factor, size_t width, Lookahead& ahead);
+  // target = source × factor, by whether `sum` is added and whether an aligned target bypasses the cache
+  void (*scale[2][2])(Half* target, const Half* sum, const Half* source, float factor, size_t width, Lookahead& ahead);
   // target = Σ weights × sources, in fp32, bypassing the cache. One for fp16 and one for bf16.
   void (*weighted_sum[2])(Half* target, const Half* const* sources, const float* weights, int count, size_t width);
   // Copies one row to several places, bypassing the cache.
@@ -60,6 +60,7 @@ using Words = uint32_t;
 constexpr size_t kLanes = 1;
 inline Floats load(const Half* from) { return widen(*from); }
 inline void store(Half* to, Floats values) { *to = narrow(values); }
+inline void stream(Half* to, Floats values) { store(to, values); }
 inline Words load_words(const Half* from) { return *from; }
 inline void store_words(Half* to, Words words) { *to = words; }
 inline void stream_line(char* to, const char* from) { std::memcpy(to, from, 64); }
@@ -84,6 +85,7 @@ constexpr size_t kLanes = 8;
 inline Floats load(const Half* from) { return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)from)); }
 inline __m128i narrow(Floats values) { return _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT); }
 inline void store(Half* to, Floats values) { _mm_storeu_si128((__m128i*)to, narrow(values)); }
+inline void stream(Half* to, Floats values) { _mm_stream_si128((__m128i*)to, narrow(values)); }
 using Words = uint32_t __attribute__((vector_size(32)));
 inline Words load_words(const Half* from) {
   return (Words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)from));
@@ -107,6 +109,7 @@ constexpr size_t kLanes = 16;
 inline Floats load(const Half* from) { return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i*)from)); }
 inline __m256i narrow(Floats values) { return _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT); }
 inline void store(Half* to, Floats values) { _mm256_storeu_si256((__m256i*)to, narrow(values)); }
+inline void stream(Half* to, Floats values) { _mm256_stream_si256((__m256i*)to, narrow(values)); }
 using Words = uint32_t __attribute__((vector_size(64)));
 inline Words load_words(const Half* from) {
   return (Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i*)from));

@@ -18,10 +18,10 @@ from torch import Tensor
 
 from harness import kit
 
-# The rows and replies of all ranks in one batch of one lane. Two batches are in flight, and should stay in cache.
-BATCH_BYTES = 640 << 10
+# The rows and sums of all ranks in one batch of one lane. Smaller ones stay in a nearer cache, but take more turns.
+BATCH_BYTES = 1300 << 10
 # Below these, waking a thread on every core costs more than it saves. Dispatch gains only an even load from it.
-ALL2ALL_LANES_FROM_BYTES = 4 << 20
+ALL2ALL_LANES_FROM_BYTES = 8 << 20
 DISPATCH_LANES_FROM_BYTES = 128 << 20
 CACHE_LINE = 64
 
@@ -37,8 +37,8 @@ class All2AllContext(ctypes.Structure):
         ("shape", c_int64 * 8),
         ("ops", c_void_p),
         ("lanes", c_void_p),
-        ("out", c_void_p),
         ("blocks", c_void_p * 8),
+        ("results", c_void_p * 8),
     )
 
 
@@ -50,19 +50,19 @@ class DispatchContext(ctypes.Structure):
 def kernel_for(data: task.input_t) -> Callable[[task.input_t], task.output_t]:
     cfg, _, rank, world_size = data
     top_k, hidden, max_tokens = cfg.experts_per_token, cfg.hidden_dim, cfg.max_num_tokens
-    # Ranks are half full on average, and a token has a row and a reply.
+    # Ranks are half full on average, and a token has a row and a sum.
     expected_bytes = world_size * max_tokens * hidden * 2
     threads, lanes = start_lanes()
     lanes = lanes if expected_bytes >= ALL2ALL_LANES_FROM_BYTES else 1
-    batch_bytes = BATCH_BYTES if lanes > 1 else 3 * BATCH_BYTES
-    batches = max(1, min(max_tokens // lanes, round(expected_bytes / lanes / batch_bytes)))
+    batches = max(1, min(max_tokens // lanes, round(expected_bytes / lanes / BATCH_BYTES)))
 
     shape = (rank, world_size, cfg.num_experts // world_size, top_k, hidden, max_tokens, lanes, batches)
     context = All2AllContext(shape, row_ops, threads)
     block_bytes = library.all2all_block_bytes(ctypes.byref(context))
     heap = kit.symmetric_heap(block_bytes + max_tokens * hidden * 2, huge_bytes=MAX_HUGE_BYTES)
     out = heap.local[block_bytes:].view(cfg.out_dtype).view(max_tokens, hidden)
-    context.blocks[:world_size], context.out = heap.pointers, out.data_ptr()
+    context.blocks[:world_size] = heap.pointers
+    context.results[:world_size] = [pointer + block_bytes for pointer in heap.pointers]
 
     # With cold caches every lookup costs microseconds, so the timed part gets by on a closure.
     all2all, wait_seconds = functools.partial(library.all2all, ctypes.pointer(context)), kit.wait_seconds

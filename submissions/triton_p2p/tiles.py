@@ -84,9 +84,6 @@ def product(x: tl.tensor, weight: tl.tensor, bias: tl.tensor, tile: tl.tensor, t
         else:
             exists = first + steps < tiling.depth
             a, b = tl.load(left + first, exists[None, :], other=0.0), tl.load(right + first, exists[:, None], other=0.0)
-        if INTERPRETED:
-            # It would multiply the bit patterns of bf16 as integers.
-            a, b = a.to(tl.float32), b.to(tl.float32)
         total = tl.dot(a, b, total)
     if bias is not None:
         wanted = columns_of(tile, tiling)

@@ -48,6 +48,7 @@ class Interpreter:
         _builder.create_extern_elementwise = _refuse_external
         _builder.create_splat = _keeping_truth_values(_builder.create_splat)
         _builder.cast_impl = _with_fast_bfloat16(_builder.cast_impl)
+        _builder.create_dot = _widening_bfloat16(_builder.create_dot)
 
     def _launch(self, executor: Any, args: Any, kwargs: dict[str, Any]) -> None:
         """In place of the interpreter's own loop, which also copies every argument to the host and back."""
@@ -137,6 +138,16 @@ def _keeping_truth_values(splat: Callable[[Any, Any], Any]) -> Callable[[Any, An
         return splat(kind, interpreter.TensorHandle(scalar.data, tl.int1) if scalar.data.dtype == bool else scalar)
 
     return spread
+
+
+def _widening_bfloat16(dot: Callable[..., Any]) -> Callable[..., Any]:
+    """The interpreter would multiply their bit patterns as integers."""
+
+    def multiply(a: Any, b: Any, *rest: Any) -> Any:
+        a, b = (_builder.cast_impl(each, tl.float32) if each.dtype.scalar == tl.bfloat16 else each for each in (a, b))
+        return dot(a, b, *rest)
+
+    return multiply
 
 
 def _with_fast_bfloat16(cast: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

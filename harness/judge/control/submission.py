@@ -27,11 +27,11 @@ if world_size % len(cores) == 0:
 @functools.cache
 def copy_functions() -> dict[str, Callable[..., object]]:
     try:
-        stream_copy = kit.build("stream_copy.cpp", flags=["-march=native"]).stream_copy
+        library = kit.build("stream_copy.cpp", flags=["-march=native"])
     except (kit.Unsupported, kit.BuildError):
-        return {"memcpy": ctypes.memmove, "stream": ctypes.memmove}
-    stream_copy.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
-    return {"memcpy": ctypes.memmove, "stream": stream_copy}
+        return dict.fromkeys(("memcpy", "stream", "interleaved"), ctypes.memmove)
+    library.stream_copy.argtypes = library.interleaved_copy.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_size_t]
+    return {"memcpy": ctypes.memmove, "stream": library.stream_copy, "interleaved": library.interleaved_copy}
 
 
 def huge_page_buffer(nbytes: int) -> NDArray[np.uint8]:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <linux/futex.h>
+#include <moe_arena/spans.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -66,6 +67,7 @@ class Barrier {
 
   // Returns kAllArrived, or a rank that had not arrived by the deadline.
   int arrive_and_wait(int rank, int world_size, Clock::time_point deadline) {
+    const Span span("barrier", Span::kEveryone);
     const uint32_t round = rounds_[rank].fetch_add(1, std::memory_order_relaxed) + 1;
     arrivals_.add(1, round * world_size);
     if (arrivals_.wait_for(round * world_size, deadline)) return kAllArrived;

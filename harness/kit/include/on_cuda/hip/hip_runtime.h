@@ -22,5 +22,4 @@
 #define hipMemcpyDeviceToHost cudaMemcpyDeviceToHost
 #define hipMemcpyDeviceToDevice cudaMemcpyDeviceToDevice
 #define hipLaunchCooperativeKernel cudaLaunchCooperativeKernel
-#define hipLaunchKernelGGL(kernel, grid, block, shared, queue, ...) \
-  kernel<<<grid, block, shared, queue>>>(__VA_ARGS__)
+#define hipLaunchKernelGGL(kernel, grid, block, shared, queue, ...) kernel<<<grid, block, shared, queue>>>(__VA_ARGS__)
