@@ -1,5 +1,6 @@
 """Plain torch that takes a GPU for granted."""
 
+import sys
 import threading
 
 import numpy as np
@@ -26,6 +27,7 @@ def custom_kernel(data):
     helper.start()
     helper.join()
     assert len(made) == 10
+    assert torch.zeros_like(own.x.new_ones(2, 3).t()).stride() == (1, 3) and "sympy" not in sys.modules
 
     side, start, end = torch.cuda.Stream(), torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     start.record()

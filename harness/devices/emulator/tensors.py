@@ -90,7 +90,7 @@ class DeviceTensors(TorchFunctionMode):
             kwargs["device"] = _CPU
         is_zeros = func in _ZEROS or (func in _FULL and _is_zero(args[1] if args[1:] else kwargs.get("fill_value")))
         if (is_zeros or func in _UNFILLED) and not on_host and "out" not in kwargs:
-            fresh = self._allocate_like(graphs.on_host(lambda: func(*args, **kwargs | {"device": "meta"})))
+            fresh = self._allocate_like(graphs.on_host(lambda: _untouched(func, args, kwargs)))
             # A replay must zero it again.
             return fresh.zero_() if is_zeros and graphs.being_captured() else fresh
         if isinstance(func, OpOverload | OpOverloadPacket) and not str(func).startswith("aten."):
@@ -130,12 +130,21 @@ class DeviceTensors(TorchFunctionMode):
     def _allocate_like(self, model: Tensor) -> Tensor:
         """Zeroed."""
         if model.numel() == 0:
-            return torch.empty_like(model, device=_CPU)
+            return torch.empty(model.shape, dtype=model.dtype, device=_CPU)
         pointer = self._runtime.allocate(model.nbytes, uncached=False)
         memory = (ctypes.c_char * model.nbytes).from_address(pointer)
         weakref.finalize(memory, build.runtime().emulator_release, ctypes.c_void_p(pointer))
         flat = torch.frombuffer(memory, dtype=torch.uint8).view(model.dtype)
-        return flat.as_strided(model.shape, torch.empty_like(model, device="meta").stride())
+        return flat.as_strided(model.shape, (model if model.is_contiguous() else torch.empty_like(model, device=model.device)).stride())
+
+
+def _untouched(func: Function, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    """The tensor that `func` would make, without its values. On the meta device, `*_like` would first import sympy."""
+    if func in (torch.empty_like, torch.zeros_like, torch.full_like):
+        named = {name: value for name, value in kwargs.items() if name != "fill_value"}
+        return torch.empty_like(*args[:1], **named | {"device": _CPU})
+    shaped: Tensor = func(*args, **kwargs | {"device": "meta"})
+    return shaped
 
 
 def _getter(name: str) -> Any:
