@@ -52,7 +52,8 @@ def test_nothing_is_left(write, tmp_path, ending, code):
         assert b"Traceback" not in judge.communicate(timeout=60)[1]
     assert judge.returncode == code
     eventually(lambda: not any(is_alive(process.pid) for process in started) and not list(scratch.iterdir()))
-    assert set(Path("/dev/shm").iterdir()) <= shared_before
+    # Another worker may have started a database meanwhile.
+    assert set(Path("/dev/shm").iterdir()) <= shared_before | set(Path("/dev/shm").glob("PostgreSQL.*"))
 
 
 def test_two_runs_at_once():

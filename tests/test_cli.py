@@ -31,7 +31,7 @@ def test_compare_prints_ratios_and_goes_on_without_a_failed_entry(write, tmp_pat
     fast, slowed, failed = json.loads((tmp_path / "r").read_text())["reports"]
     assert done.returncode == 1 and failed["verdict"] == "wrong"
     assert len(fast["cases"][0]["samples_ns"][0]) == len(slowed["cases"][0]["samples_ns"][0])
-    printed = float(done.stdout.split()[-1].rstrip("×"))
+    printed = float(done.stdout.rpartition("×")[0].split()[-1])
     assert printed == pytest.approx(slowed["score_ns"] / fast["score_ns"], rel=0.01)
 
 

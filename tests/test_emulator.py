@@ -114,6 +114,8 @@ def test_a_huge_zeroed_tensor_costs_only_the_pages_that_are_used(write):
     assert report.cases[0].peak_memory_bytes < 200 << 20
 
 
-def test_graph_capture_is_refused_by_name(write):
-    report = run(write(kernel(before="torch.cuda.CUDAGraph()")), ONE)
-    assert report.verdict == "unsupported" and re.search(r"CUDAGraph.*entry\.py:9", report.message)
+def test_a_collective_in_a_graph_is_refused_by_name(write):
+    report = run(
+        write(kernel(before="with torch.cuda.graph(torch.cuda.CUDAGraph()): dist.all_reduce(rank_data.x)")), ONE
+    )
+    assert report.verdict == "unsupported" and re.search(r"collective inside a graph.*entry\.py:9", report.message)

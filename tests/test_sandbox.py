@@ -94,7 +94,8 @@ def test_a_hog_is_told_its_cap_and_leaves_nothing(write, statement, words):
     caps = Caps(memory_bytes=1 << 30, disk_bytes=100 << 20, processes=32)
     report = run(write(kernel(before=statement)), TWO, sandbox=True, caps=caps)
     assert report.verdict == "invalid" and words in report.message
-    assert descendants(os.getpid()) == []
+    # The leaderboard's tests keep their database running until the last test.
+    assert [each for each in descendants(os.getpid()) if each.name != "postgres"] == []
     assert not list(Path(os.environ["MOE_ARENA_CACHE"]).glob(f"sandboxed/{report.submission.sha256}/*"))
 
 
