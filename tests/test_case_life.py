@@ -12,6 +12,7 @@ from harness.ranks.placement import Placement
 from harness.report import Mode
 
 
+@pytest.mark.slow
 def test_a_ranked_run_of_a_two_phase_problem():
     (report,) = evaluate(Request(submissions=["reference"], problem=RELAY, mode=Mode.LEADERBOARD, device="cpu"))
     assert_passed(report)

@@ -56,6 +56,7 @@ def test_nothing_is_left(write, tmp_path, ending, code):
     assert set(Path("/dev/shm").iterdir()) <= shared_before | set(Path("/dev/shm").glob("PostgreSQL.*"))
 
 
+@pytest.mark.slow
 def test_two_runs_at_once():
     runs = [subprocess.Popen([*EVAL, "test", "cpu_simd", "--device", "cpu", "--suite", "smoke"]) for _ in range(2)]
     assert [each.wait(300) for each in runs] == [0, 0]

@@ -77,6 +77,7 @@ def test_load_inline():
     assert done.returncode == 0 and "scale<" in done.stdout, done.stdout
 
 
+@pytest.mark.slow
 def test_the_table_shows_spills_and_lds(write, tmp_path):
     source = """
         #include <hip/hip_runtime.h>
@@ -101,6 +102,7 @@ def test_the_table_shows_spills_and_lds(write, tmp_path):
         ("triton_p2p", "exchange.py", "tl.arange(0, tile)", "tl.arange(0, 3)"),
     ],
 )
+@pytest.mark.slow
 def test_an_error_is_shown_at_the_authors_line(tmp_path, name, file, old, new):
     folder = altered(tmp_path, name, file, old, new)
     line = (folder / file).read_text().partition(new)[0].count("\n") + 1

@@ -15,7 +15,7 @@ AWKWARD = [
 ]
 
 
-@pytest.mark.parametrize("name", ["cpu_simd", "torch_collectives"])
+@pytest.mark.parametrize("name", ["cpu_simd", pytest.param("torch_collectives", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_the_edge_suite_and_other_awkward_shapes(name, problem):
     assert_passed(run(name, *AWKWARD, suite="edge", problem=problem))
@@ -48,6 +48,7 @@ SIXTEEN_LANES = """
 """
 
 
+@pytest.mark.slow
 def test_the_loops_at_the_width_of_avx512(tmp_path):
     """For machines without it: the same loops, on 16 lanes of the compiler's own vectors."""
     sixteen_lanes = SIXTEEN_LANES + "}\ninline const RowOps* find_row_ops(const char*) { return &wide::kOps; }\n"

@@ -97,6 +97,7 @@ def test_the_reference_passes_edge():
     assert_passed(run("reference", suite="edge", problem=PROBLEM))
 
 
+@pytest.mark.slow
 def test_the_template_passes_edge_and_names_its_problem(tmp_path):
     assert command("new", PROBLEM, cwd=tmp_path).returncode == 0
     report = run(tmp_path / "submission.py", suite="edge")

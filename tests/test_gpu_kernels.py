@@ -62,6 +62,7 @@ def test_a_broken_kernel_is_caught(tmp_path, name, file, old, new, verdict):
 
 
 @pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.slow
 def test_a_wait_that_runs_out_names_the_missing_rank(tmp_path, name):
     launch = "    exchange.launch(library.all2all" if name == "hip_p2p" else "    exchange.launch(all2all"
     folder = altered(tmp_path, name, "submission.py", launch, f"    while data[2] == 1: pass\n{launch}")

@@ -43,6 +43,7 @@ def test_eight_heaps_of_10_gib_cost_only_the_pages_that_are_used():
     assert report.cases[0].peak_memory_bytes < 64 << 20
 
 
+@pytest.mark.slow
 def test_a_timed_run_never_calls_a_replaced_barrier(write):
     entry = write(kernel(top="dist.barrier = dist.monitored_barrier = None"))
     report = run(entry, PAIR, mode=Mode.BENCHMARK)

@@ -34,6 +34,7 @@ assert "harness.judge" not in sys.modules
 
 
 @pytest.mark.parametrize("name", ["cpu_simd", "torch_collectives"])
+@pytest.mark.slow
 def test_a_packed_kernel_passes_under_another_evaluator(tmp_path, name):
     assert command("pack", name, "-o", tmp_path / "submission.py").returncode == 0
     shutil.copy(ROOT / "reference/all2all.py", tmp_path / "reference.py")

@@ -116,6 +116,7 @@ def test_a_broken_kernel_is_caught(tmp_path, name, problem, file, old, new):
     assert run(altered(tmp_path, name, file, old, new), suite="edge", problem=problem).verdict == "wrong"
 
 
+@pytest.mark.slow
 def test_each_entry_of_a_comparison_gets_its_own_joint_check_and_the_limit_counts_arithmetic(write):
     zeros = write("from reference import ref_kernel\ndef custom_kernel(data): return ref_kernel(data) * 0")
     done = command(

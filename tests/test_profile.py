@@ -50,6 +50,7 @@ def profiled(tmp_path_factory):
     return done.stdout, folder, Report.from_json(json.loads((folder / "report.json").read_text()))
 
 
+@pytest.mark.slow
 def test_it_names_the_slowest_rank_and_who_waited_for_whom(profiled):
     text, _, report = profiled
     (phase,) = report.cases[0].profile
@@ -60,6 +61,7 @@ def test_it_names_the_slowest_rank_and_who_waited_for_whom(profiled):
     assert "\x1b" not in text
 
 
+@pytest.mark.slow
 def test_the_trace_has_all_ranks_on_one_clock(profiled):
     _, folder, report = profiled
     events = json.loads((folder / "trace.json").read_text())["traceEvents"]

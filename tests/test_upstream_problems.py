@@ -86,6 +86,7 @@ def test_an_entry_cannot_replace_the_reference_that_judges_it(write):
         ("text = complaint(", "text = moan(", "its own answer"),
     ],
 )
+@pytest.mark.slow
 def test_a_broken_reference_is_never_the_authors_fault(write, tmp_path, old, new, words):
     folder = changed(tmp_path, "ring_shift", "reference.py", old, new)
     report = run(write(SHIFT), PAIR, problem=folder)
