@@ -135,7 +135,8 @@ class DeviceTensors(TorchFunctionMode):
         memory = (ctypes.c_char * model.nbytes).from_address(pointer)
         weakref.finalize(memory, build.runtime().emulator_release, ctypes.c_void_p(pointer))
         flat = torch.frombuffer(memory, dtype=torch.uint8).view(model.dtype)
-        return flat.as_strided(model.shape, (model if model.is_contiguous() else torch.empty_like(model, device=model.device)).stride())
+        dense = model if model.is_contiguous() else torch.empty_like(model, device=model.device)
+        return flat.as_strided(model.shape, dense.stride())
 
 
 def _untouched(func: Function, args: Any, kwargs: dict[str, Any]) -> Tensor:
