@@ -126,7 +126,7 @@ def test_every_page_keeps_text_as_text_and_fits_a_phone_in_light_and_dark(page, 
 
     page.goto(board)
     expect(page.locator("tbody .rank").nth(2)).to_have_text("=2")
-    expect(page.locator("tfoot tr")).to_contain_text(["90.0 µs", "10.0 ns"])
+    expect(page.locator("tfoot tr")).to_contain_text(["90.0 µs", "10 ns"])
     arena.load(deadline=time.time())
     for _ in arena.on_board(finals.begin):
         lease = arena.claim()
