@@ -141,10 +141,11 @@ class DeviceTensors(TorchFunctionMode):
 
 def _untouched(func: Function, args: Any, kwargs: dict[str, Any]) -> Tensor:
     """The tensor that `func` would make, without its values. On the meta device, `*_like` would first import sympy."""
+    named = kwargs | {"device": "meta"}
     if func in (torch.empty_like, torch.zeros_like, torch.full_like):
-        named = {name: value for name, value in kwargs.items() if name != "fill_value"}
-        return torch.empty_like(*args[:1], **named | {"device": _CPU})
-    shaped: Tensor = func(*args, **kwargs | {"device": "meta"})
+        func, args, named["device"] = torch.empty_like, args[:1], _CPU
+        named.pop("fill_value", None)
+    shaped: Tensor = func(*args, **named)
     return shaped
 
 
