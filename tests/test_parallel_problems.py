@@ -35,6 +35,7 @@ def awkward(submission, problem, **options):
 
 
 @pytest.mark.parametrize(("name", "problem"), [pair for pair in SOLVED if pair[0] != "torch_allreduce"])
+@pytest.mark.slow
 def test_awkward_shapes(name, problem):
     report = awkward(name, problem)
     assert_passed(report)

@@ -60,6 +60,7 @@ def test_a_single_gpu_folder_keeps_strides_aliases_and_host_tensors(write, devic
     assert report.hardware.key == "CPUx1"
 
 
+@pytest.mark.slow
 def test_wrong_answers_are_wrong_and_the_right_one_beside_them_passes(write):
     endings = {
         "out + dist.get_rank()": "rank 1, case world_size=2 rows=2 has_bias=True: the problem's check says: values differ",
