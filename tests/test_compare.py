@@ -41,11 +41,11 @@ def compare(tmp_path):
 @pytest.mark.parametrize(
     ("other", "allowed", "words", "code"),
     [
-        (report(1.2), "5", "1.20× slower", 1),
-        (report(1.2), "25", "1.20× slower", 0),
-        (report(1.01), "0", "1.01× within noise", 0),
-        (report(0.5), "0", "0.50× faster", 0),
-        (report(1.2, limit=600), "5", "1.20× within noise", 0),
+        (report(1.2), "5", "1.20× (slower)", 1),
+        (report(1.2), "25", "1.20× (slower)", 0),
+        (report(1.01), "0", "1.01× (within noise)", 0),
+        (report(0.5), "0", "0.50× (faster)", 0),
+        (report(1.2, limit=600), "5", "1.20× (within noise)", 0),
     ],
 )
 def test_only_a_slowdown_past_the_noise_and_the_allowance_fails(compare, other, allowed, words, code):

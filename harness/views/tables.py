@@ -119,7 +119,7 @@ def comparison(labels: Sequence[str], reports: Sequence[Report], same_run: Seque
     """`same_run` says of each later report whether it was timed beside the first."""
 
     def words(difference: Difference) -> str:
-        return f"{ratio(difference.ratio, 1)} {difference.verdict}"
+        return f"{ratio(difference.ratio, 1)} ({difference.verdict})"
 
     first, *others = reports
     found = [differences(first, other, beside) for other, beside in zip(others, same_run, strict=True)]
