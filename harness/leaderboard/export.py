@@ -12,6 +12,7 @@ from harness.leaderboard.settings import MAX_PAGE
 from harness.leaderboard.store import rankings
 from harness.leaderboard.store.schema import Board, Submission
 from harness.leaderboard.text import iso_moment
+from harness.views.text import spreadsheet_cell
 
 Row = dict[str, Any]
 _SHARED = ("board", "hardware", "submission_id", "user", "file_name", "submitted_at", "problem_version", "score_ns")
@@ -54,7 +55,6 @@ def write_json(file: TextIO, rows: Iterable[Row]) -> None:
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
     if isinstance(value, list | bool):
         return json.dumps(value)
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+    return spreadsheet_cell(value) if isinstance(value, str) else value
