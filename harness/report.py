@@ -40,7 +40,7 @@ class SubmissionId:
 
 @dataclass
 class Hardware:
-    """Scores are comparable only under the same `key`."""
+    """Scores are comparable only under the same `key`, and on machines of the same `kind`."""
 
     key: str
     device: str
@@ -51,6 +51,19 @@ class Hardware:
     shared_gpu: bool = False
     driver: str | None = None
     libraries: dict[str, str] = field(default_factory=dict)
+    # What the key leaves open and a time depends on, in words. Older reports lack it.
+    kind: str | None = None
+
+
+@dataclass
+class Anchored:
+    """A score beside that of the problem's anchor, a fixed kernel that was timed in the same run."""
+
+    anchor: SubmissionId
+    anchor_score_ns: float
+    # The submission's time divided by the anchor's, from calls that followed one another.
+    ratio: float
+    ratio_interval: list[float]
 
 
 @dataclass
@@ -100,6 +113,10 @@ class CaseReport:
     peak_memory_bytes: int | None = None
     traffic_bytes: list[list[int]] | None = None
     profile: list[PhaseProfile] = field(default_factory=list)
+    hidden_at_most_ns: float | None = None
+    charged_ns: float | None = None
+    anchor_ns: float | None = None
+    anchor_ratio: float | None = None
 
 
 @dataclass
@@ -125,6 +142,8 @@ class Report:
     output: dict[str, str] = field(default_factory=dict)
     caveats: list[str] = field(default_factory=list)
     trace: dict[str, Any] | None = None
+    ranking_by: str | None = None
+    anchored: Anchored | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **dataclasses.asdict(self, dict_factory=_with_plain_values)}
