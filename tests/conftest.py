@@ -2,6 +2,7 @@ import os
 import shutil
 import textwrap
 
+import launchers
 import pytest
 from hypothesis import settings
 
@@ -10,14 +11,22 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_build_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        # Parallel workers share it, as ranks do.
+def own_build_cache(pytestconfig, tmp_path_factory):
+    """Builds are kept by their content, so workers and later runs share them. `pytest --cache-clear` drops them."""
+    if hasattr(pytestconfig, "cache") and os.access(pytestconfig.rootpath, os.W_OK):
+        base = pytestconfig.cache.mkdir("moe-arena")
+    else:
         base = tmp_path_factory.getbasetemp()
-        base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MOE_ARENA_CACHE", str(base / "builds"))
         patch.setenv("TRITON_CACHE_DIR", str(base / "triton"))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def close_warm_processes():
+    yield
+    launchers.close()
 
 
 @pytest.fixture

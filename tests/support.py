@@ -7,7 +7,8 @@ import textwrap
 import time
 from pathlib import Path
 
-from harness.judge.evaluate import evaluate
+from launchers import evaluate
+
 from harness.judge.request import Request
 from harness.report import Mode
 

@@ -1,0 +1,46 @@
+"""Launchers that stay warm from test to test, since importing torch takes longer than most runs."""
+
+import os
+
+from harness.catalog import needs
+from harness.judge.evaluate import Evaluator
+from harness.judge.request import make_plan
+
+_MOST_KEPT = 6
+# By what their launchers hold. The one that was used last comes last.
+_kept = {}
+
+
+def evaluate(request):
+    """Like the product's `evaluate`, with ranks just as fresh. A test of launchers themselves calls that one."""
+    plan = make_plan(request)
+    if request.sandbox:
+        # A sandbox belongs to one submission, and its tests look for processes that are left.
+        close()
+    key = _launcher_state(plan)
+    evaluator = _kept.pop(key, None) or Evaluator()
+    try:
+        reports = evaluator.run(plan)
+    except BaseException:
+        evaluator.close()
+        raise
+    if request.sandbox:
+        evaluator.close()
+    else:
+        _kept[key] = evaluator
+    if len(_kept) > _MOST_KEPT:
+        _kept.pop(next(iter(_kept))).close()
+    return reports
+
+
+def close():
+    while _kept:
+        _kept.popitem()[1].close()
+
+
+def _launcher_state(plan):
+    """All that a launcher keeps from its start or from a run, and so hands on to later ranks."""
+    environment = frozenset(item for item in os.environ.items() if item[0] != "PYTEST_CURRENT_TEST")
+    imports = frozenset(module for entry in plan.submissions for module in needs.slow_imports(entry.files))
+    emulated = plan.device == "emulated" or any(needs.needs_gpu(entry, plan.problem) for entry in plan.submissions)
+    return environment, frozenset(os.sched_getaffinity(0)), plan.request.caps, imports, emulated
