@@ -27,6 +27,7 @@ class CpuMachine(Machine):
             cores=host.cores(),
             driver=f"Linux {platform.release()}",
             libraries=host.library_versions(),
+            kind=host.machine_kind(),
         )
 
     def rates(self, world_size: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from harness.errors import InputError
-from harness.report import CaseReport, Report
+from harness.report import CaseReport, Hardware, Report
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,19 @@ def expect_comparable(base: Report, other: Report, names: tuple[str, str]) -> No
         if of(base) != of(other):
             which = "" if aspect == "cases" else f" ({of(base)} and {of(other)})"
             raise InputError(f"{names[0]} and {names[1]} cannot be compared: their {aspect} differ{which}")
+    # Reports of the first release have no kind. Their processor and its cores are all that tells machines apart.
+    if base.hardware.kind and other.hardware.kind:
+        kinds = base.hardware.kind, other.hardware.kind
+    else:
+        kinds = _rough_kind(base.hardware), _rough_kind(other.hardware)
+    if kinds[0] != kinds[1]:
+        raise InputError(
+            f"{names[0]} and {names[1]} cannot be compared: they were timed on unlike machines ({'; and '.join(kinds)})"
+        )
+
+
+def _rough_kind(hardware: Hardware) -> str:
+    return f"{hardware.processor}, {hardware.cores} cores" if hardware.device == "cpu" else hardware.key
 
 
 def differences(base: Report, other: Report, same_run: bool) -> tuple[list[Difference], Difference]:
