@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 import textwrap
@@ -67,3 +68,15 @@ def open_page(browser):
         return page, requests
 
     return open_page
+
+
+@pytest.fixture(scope="session")
+def gpu_host(tmp_path_factory, own_build_cache):
+    """Makes a stand-in for a GPU host, once for each kind. See gpu_stand_ins."""
+    from gpu_stand_ins import GpuHost
+
+    @functools.cache
+    def gpu_host(kind, gpus=2, product=None):
+        return GpuHost(tmp_path_factory.mktemp(kind), kind, gpus, product)
+
+    return gpu_host

@@ -1,5 +1,6 @@
 """ROCm and CUDA, which torch drives through the same calls. With too few GPUs, all ranks share the first."""
 
+import os
 import re
 from pathlib import Path
 
@@ -77,6 +78,8 @@ class GpuMachine(Machine):
 
 class GpuRank(RankDevice):
     def __init__(self, rank: int, world_size: int) -> None:
+        if torch.version.hip:
+            os.environ.setdefault("HSA_NO_SCRATCH_RECLAIM", "1")
         shared = shares_one_gpu(world_size)
         self.torch_device = torch.device("cuda", 0 if shared else rank)
         torch.cuda.set_device(self.torch_device)

@@ -29,6 +29,18 @@ class Runtime:
     def zero(self, pointer: int, nbytes: int) -> None:
         self.call("Memset", c_void_p(pointer), 0, c_size_t(nbytes))
 
+    def address_range(self, pointer: int) -> tuple[int, int]:
+        """The start and the size of the allocation around the address. Only a start can be exported."""
+        start, nbytes = c_void_p(), c_size_t()
+        if self._prefix == "hip":
+            self.call("MemGetAddressRange", byref(start), byref(nbytes), c_void_p(pointer))
+        # CUDA has this call only in its driver.
+        elif error := ctypes.CDLL("libcuda.so.1").cuMemGetAddressRange_v2(
+            byref(start), byref(nbytes), c_void_p(pointer)
+        ):
+            raise RuntimeError(f"cuMemGetAddressRange: error {error}")
+        return start.value or 0, nbytes.value
+
     def export(self, pointer: int) -> bytes:
         handle = _Handle()
         self.call("IpcGetMemHandle", byref(handle), c_void_p(pointer))
