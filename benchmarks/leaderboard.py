@@ -66,7 +66,9 @@ def grow(session: Session, total: int) -> None:
     entry = {"board_id": board.id, "user_id": user_id}
     fill(Job, **entry, hardware_key=board.hardware_key, turn=n, state=DONE, submission_ids=[], setbacks=[])
     file = {"mode": "leaderboard", "file_name": "kernel.py", "sha256": "0", "created_at": moment, "job_id": job_id}
-    fill(Submission, **entry, **file, result_id=last[Result] + n, score_ns=score, problem_version=board.problem_version)
+    scored_in = {"problem_version": board.problem_version, "series": board.series}
+    fill(Submission, **entry, **file, result_id=last[Result] + n, score_ns=score, **scored_in)
+    board.has_scores = True
     run: dict[str, object] = {
         "machine": "none",
         "started_at": moment,

@@ -80,6 +80,15 @@ def ranks_of(problem: Problem) -> int:
     return max(case.world_size for case in CaseBook(problem, load_shapes()).suite("benchmarks"))
 
 
+def count_tests(problem: Problem, on_cpu: bool) -> int | None:
+    """The cases that a ranked run checks before its benchmarks. None if they cannot be read, which a run reports."""
+    book, stand_ins = CaseBook(problem, load_shapes()), problem.on_cpu if on_cpu else {}
+    try:
+        return sum(len(book.suite(stand_ins.get(suite, suite))) for suite in problem.gating_suites)
+    except InputError:
+        return None
+
+
 def _contest(node: Node, deadline: datetime | None, by_invitation: bool) -> Contest:
     keys = node.mapping(("name", "directory", "deadline", "visibility", "gpus"), ("name", "directory", "gpus"))
     name, problem = _name(keys["name"]).lower(), _problem(keys["directory"])

@@ -34,9 +34,12 @@ def read_reports(path: Path) -> list[Report]:
 
 def _expect_possible_times(report: Report) -> None:
     times = [report.score_ns, report.empty_call_ns, *(report.score_interval_ns or [])]
+    if report.anchored:
+        times += [report.anchored.anchor_score_ns, report.anchored.ratio, *report.anchored.ratio_interval]
     for case in report.cases:
         times += [
             case.time_ns,
+            case.anchor_ns,
             case.limit_ns,
             *(case.interval_ns or []),
             *(s for each in case.samples_ns for s in each),
@@ -44,6 +47,8 @@ def _expect_possible_times(report: Report) -> None:
     if not all(time is None or 0 < time < 1e18 for time in times):
         raise ValueError("a time is not a positive number of nanoseconds")
     intervals = [report.score_interval_ns, *(case.interval_ns for case in report.cases)]
+    if report.anchored:
+        intervals.append(report.anchored.ratio_interval)
     if any(ends is not None and len(ends) != 2 for ends in intervals):
         raise ValueError("an interval does not have two ends")
     if report.score_ns and not any(case.time_ns for case in report.cases):

@@ -8,13 +8,14 @@ from rich.console import Console
 
 from harness.catalog import paths
 from harness.catalog.saved import read_reports
-from harness.cli.results import score_name, show_report, show_table
+from harness.cli.results import show_report, show_table
 from harness.cli.text import one_line
 from harness.errors import InputError
 from harness.judge.noise import differences, expect_comparable, timed_cases
 from harness.judge.request import MAX_SUBMISSIONS, Request
 from harness.report import Report, Verdict
 from harness.views import tables
+from harness.views.scores import score_name
 
 
 @dataclass(frozen=True)
@@ -103,5 +104,6 @@ def _saved(argument: str) -> list[Contender]:
             raise InputError(
                 f"{argument}: {report.submission.name} was not timed; save a report with `benchmark --json`"
             )
-    suffixes = [f": {report.submission.name}" * (len(reports) > 1) for report in reports]
-    return [Contender(argument + suffix, report, argument) for suffix, report in zip(suffixes, reports, strict=True)]
+    if len(reports) == 1:
+        return [Contender(argument, reports[0], argument)]
+    return [Contender(f"{argument}: {report.submission.name}", report, argument) for report in reports]

@@ -1,7 +1,5 @@
 """Renders reports for a terminal."""
 
-import math
-
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -9,9 +7,10 @@ from rich.text import Text
 
 from harness.cli.text import duration, harmless, one_line, ratio, three_digits
 from harness.judge.noise import timed_cases
-from harness.judge.statistics import geometric_mean
 from harness.report import Report, Verdict
-from harness.views import tables
+from harness.views import scores, tables
+from harness.views.figures import fine_ratio
+from harness.views.scores import score_name
 
 _STYLES = {Verdict.PASS: "green", Verdict.UNSUPPORTED: "yellow", Verdict.FAULT: "yellow"}
 
@@ -39,10 +38,17 @@ def show_verdict(console: Console, report: Report) -> None:
         console.print(harmless(report.detail).rstrip() + "\n", soft_wrap=True)
     headline = Text.assemble((report.verdict.value.upper(), f"bold {_style(report.verdict)}"), " ")
     console.print(headline + one_line(report.message), soft_wrap=True)
+    if anchored := scores.anchored_line(report):
+        console.print(one_line(anchored), style="bold", soft_wrap=True)
     if report.score_ns and report.score_interval_ns:
         low, high = map(duration, report.score_interval_ns)
         empty = duration(report.empty_call_ns)
-        console.print(f"score {duration(report.score_ns)} ({low} to {high}); an empty call takes {empty}")
+        name = "raw score" if report.anchored else "score"
+        console.print(f"{name} {duration(report.score_ns)} ({low} to {high}); an empty call takes {empty}")
+    if hidden := scores.hidden_line(report):
+        console.print(one_line(hidden), soft_wrap=True)
+    if charged := scores.charged_line(report):
+        console.print(one_line(charged), style="yellow", soft_wrap=True)
     for caveat in report.caveats:
         console.print(f"note: {one_line(caveat)}", style="dim", soft_wrap=True)
     for flag in report.flags:
@@ -69,29 +75,37 @@ def _check_table(report: Report) -> Table:
 def _timing_table(report: Report) -> Table:
     cases = timed_cases(report)
     phases = list(cases[0].phases_ns) if len(cases[0].phases_ns) > 1 else []
-    table = new_table("case", *phases, "time", "spread", "GB/s", "limit", "÷ limit")
+    headers = [*phases, "time", "spread", "GB/s", "limit", "÷ limit"]
+    if report.anchored:
+        headers.append("÷ anchor")
+    table = new_table("case", *headers)
     for case in cases:
         assert case.time_ns is not None
-        table.add_row(
-            one_line(case.name),
+        figures = [
             *(duration(case.phases_ns.get(phase)) for phase in phases),
             duration(case.time_ns),
             f"±{(case.spread_ns or 0) / case.time_ns:.1%}",
             three_digits(case.payload_bytes / case.time_ns) if case.payload_bytes else "–",
             duration(case.limit_ns),
             ratio(case.time_ns, case.limit_ns),
-        )
+        ]
+        if report.anchored:
+            figures.append(fine_ratio(case.anchor_ratio))
+        table.add_row(one_line(case.name), *figures)
     if report.score_ns:
-        limits = [case.limit_ns for case in cases if case.limit_ns]
-        limit = geometric_mean(limits) if len(limits) == len(cases) else None
-        figures = duration(report.score_ns), "", "", duration(limit), ratio(report.score_ns, limit)
-        table.add_row(score_name(report), *[""] * len(phases), *figures, style="bold")
+        limit = scores.score_limit(report)
+        figures = [
+            *("" for _ in phases),
+            duration(report.score_ns),
+            "",
+            "",
+            duration(limit),
+            ratio(report.score_ns, limit),
+        ]
+        if report.anchored:
+            figures.append(fine_ratio(report.anchored.ratio))
+        table.add_row(score_name(report), *figures, style="bold")
     return table
-
-
-def score_name(report: Report) -> str:
-    times = [case.time_ns for case in report.cases if case.time_ns]
-    return "geometric mean" if math.isclose(report.score_ns or 0, geometric_mean(times)) else "mean"
 
 
 def _style(verdict: Verdict) -> str:

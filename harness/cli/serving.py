@@ -58,7 +58,7 @@ def serve(
 ) -> None:
     """Start a leaderboard: its pages, its API and a runner."""
     require_extra("server")
-    from harness.leaderboard import server
+    from harness.leaderboard import notices, server
     from harness.leaderboard.store import boards, users
 
     _start_logging()
@@ -73,9 +73,9 @@ def serve(
             if machine:
                 boards.open_for_catalog(session, machine[1].keys)
             notes = boards.refresh(session) or ([] if boards.every(session) else ["no boards yet; see `admin load`"])
+            notes += notices.about_boards(session)
             token = users.add_first_admin(session)
-        for note in notes:
-            logging.getLogger("harness").warning("%s", one_line(note))
+        _warn(notes)
         if token:
             print(f"Admin token, shown only now: {token}", flush=True)
         address = f"[{host}]" if ":" in host else host
@@ -96,6 +96,7 @@ def run_jobs(
 ) -> None:
     """Judge a leaderboard's jobs, on this machine or on a Ray cluster."""
     require_extra("server")
+    from harness.leaderboard import notices
     from harness.leaderboard.runner.fleet import run_fleet
     from harness.leaderboard.runner.loop import Runner
 
@@ -103,6 +104,8 @@ def run_jobs(
         raise InputError("--name does not go with --ray, where machines have their nodes' host names")
     _start_logging()
     with connected(data, database) as store:
+        with store.read() as session:
+            _warn(notices.about_boards(session))
         if ray is None:
             machine = _this_machine(name, device, store)
             Runner(store, *machine, _set_by_signals()).run()
@@ -147,6 +150,11 @@ def _set_by_signals() -> threading.Event:
         # From another thread, since this one may be holding the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
     return stop
+
+
+def _warn(notes: list[str]) -> None:
+    for note in notes:
+        logging.getLogger("harness").warning("%s", one_line(note))
 
 
 def _start_logging() -> None:

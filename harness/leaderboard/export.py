@@ -10,34 +10,75 @@ from sqlalchemy.orm import Session, joinedload
 
 from harness.leaderboard.settings import MAX_PAGE
 from harness.leaderboard.store import rankings
-from harness.leaderboard.store.schema import Board, Submission
+from harness.leaderboard.store.schema import Board, Result, Submission
 from harness.leaderboard.text import iso_moment
 from harness.views.text import spreadsheet_cell
 
 Row = dict[str, Any]
 _SHARED = ("board", "hardware", "submission_id", "user", "file_name", "submitted_at", "problem_version", "score_ns")
-RANKING_COLUMNS = ("rank", "tied", *_SHARED, "low_ns", "high_ns", "final", "note", "cases")
-SUBMISSION_COLUMNS = (*_SHARED, "mode", "sha256", "state", "verdict", "message", "review", "withdrawn", "disqualified")
+_MEASURED = ("raw_ns", "anchor_ratio")
+RANKING_COLUMNS = (
+    *("rank", "tied", *_SHARED, "low_ns", "high_ns", "final", "note", "cases"),
+    *(*_MEASURED, "anchor", "machine_kind"),
+)
+SUBMISSION_COLUMNS = (
+    *(*_SHARED, "mode", "sha256", "state", "verdict", "message", "review", "withdrawn", "disqualified"),
+    *(*_MEASURED, "series"),
+)
 
 
 def ranking_rows(session: Session, board: Board) -> Iterator[Row]:
     for offset in range(0, rankings.size(session, board), MAX_PAGE):
         for row in rankings.ranking(session, board, MAX_PAGE, offset):
-            entry = row.submission_id, row.user_name, row.file_name, iso_moment(row.created_at), board.problem_version
-            figures = row.score_ns, row.low_ns, row.high_ns, row.is_final, row.note, row.cases
-            values = row.rank, row.is_tied, board.name, board.hardware, *entry, *figures
-            yield dict(zip(RANKING_COLUMNS, values, strict=True))
+            yield {
+                "rank": row.rank,
+                "tied": row.is_tied,
+                "board": board.name,
+                "hardware": board.hardware,
+                "submission_id": row.submission_id,
+                "user": row.user_name,
+                "file_name": row.file_name,
+                "submitted_at": iso_moment(row.created_at),
+                "problem_version": board.problem_version,
+                "score_ns": row.score_ns,
+                "low_ns": row.low_ns,
+                "high_ns": row.high_ns,
+                "final": row.is_final,
+                "note": row.note,
+                "cases": row.cases,
+                "raw_ns": row.raw_ns,
+                "anchor_ratio": row.anchor_ratio,
+                "anchor": board.anchor_name,
+                "machine_kind": board.machine_kind,
+            }
 
 
 def submission_rows(session: Session, board: Board) -> Iterator[Row]:
     query = select(Submission).where(Submission.board_id == board.id, Submission.user_id.is_not(None))
     query = query.options(*map(joinedload, (Submission.user, Submission.job, Submission.result)))
     for each in session.scalars(query.order_by(Submission.id).execution_options(yield_per=MAX_PAGE)):
-        entry = each.id, each.user and each.user.name, each.file_name, iso_moment(each.created_at), each.problem_version
-        outcome = (each.result.verdict, each.result.message) if each.result else (None, None)
-        marks = each.review, each.withdrawn_at is not None, each.disqualified_for
-        values = board.name, board.hardware, *entry, each.score_ns, each.mode, each.sha256, each.job.state
-        yield dict(zip(SUBMISSION_COLUMNS, (*values, *outcome, *marks), strict=True))
+        result = each.result or Result()
+        yield {
+            "board": board.name,
+            "hardware": board.hardware,
+            "submission_id": each.id,
+            "user": each.user and each.user.name,
+            "file_name": each.file_name,
+            "submitted_at": iso_moment(each.created_at),
+            "problem_version": each.problem_version,
+            "score_ns": each.score_ns,
+            "mode": each.mode,
+            "sha256": each.sha256,
+            "state": each.job.state,
+            "verdict": result.verdict,
+            "message": result.message,
+            "review": each.review,
+            "withdrawn": each.withdrawn_at is not None,
+            "disqualified": each.disqualified_for,
+            "raw_ns": result.raw_ns or each.score_ns,
+            "anchor_ratio": result.anchor_ratio,
+            "series": each.series if each.score_ns else None,
+        }
 
 
 def write_csv(file: TextIO, columns: Iterable[str], rows: Iterable[Row]) -> None:
@@ -50,7 +91,9 @@ def write_json(file: TextIO, rows: Iterable[Row]) -> None:
     """Row by row, so that a large board need not fit into memory."""
     file.write("[")
     for position, row in enumerate(rows):
-        file.write(f"{',' * (position > 0)}\n  {json.dumps(row)}")
+        if position > 0:
+            file.write(",")
+        file.write(f"\n  {json.dumps(row)}")
     file.write("\n]\n")
 
 

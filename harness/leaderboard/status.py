@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy.orm import Session
 
 from harness.leaderboard.store import machines, queue, rankings
-from harness.leaderboard.store.schema import OPEN, PENDING, QUEUED, RUNNING, Standing, Submission
+from harness.leaderboard.store.schema import OPEN, PENDING, QUEUED, RUNNING, Board, Standing, Submission
 from harness.report import Mode, Verdict
 
 
@@ -27,8 +27,7 @@ def status_of(session: Session, submission: Submission) -> Status:
     job, result = submission.job, submission.result
     again = "".join(f" (again, after: {setback['kind']})" for setback in job.setbacks[-1:])
     if job.state == QUEUED:
-        place, hardware = queue.place(session, job), submission.board.hardware
-        idle = "" if machines.in_service(session, hardware) else f"; no {hardware} machine is in service just now"
+        place, idle = queue.place(session, job), _why_idle(session, submission.board)
         return Status(False, QUEUED, f"place {place} in the queue{again}{idle}", 0, place)
     if job.state == RUNNING:
         return Status(False, RUNNING, f"{job.activity}{again}", job.progress)
@@ -46,6 +45,14 @@ def state_of(submission: Submission) -> str:
     return submission.result.verdict if submission.result else "withdrawn"
 
 
+def _why_idle(session: Session, board: Board) -> str:
+    if machines.in_service_for(session, board):
+        return ""
+    if machines.in_service(session, board.hardware):
+        return f"; no {board.hardware} machine in service times as those did that this board's scores are from"
+    return f"; no {board.hardware} machine is in service just now"
+
+
 def _why_unranked(submission: Submission) -> str | None:
     board = submission.board
     if submission.mode != Mode.LEADERBOARD:
@@ -58,6 +65,8 @@ def _why_unranked(submission: Submission) -> str | None:
         return f"no score: {submission.result and submission.result.message}"
     if submission.problem_version != board.problem_version:
         return f"judged on version {submission.problem_version} of the problem, which is now at {board.problem_version}"
+    if submission.series != board.series:
+        return "timed before the ranking began anew, with other machines, another anchor or a new way of timing"
     return "flagged, and held for the organiser's review" if submission.review == PENDING else None
 
 

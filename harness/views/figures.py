@@ -13,6 +13,15 @@ def ratio(numerator: float | None, denominator: float | None) -> str:
     return f"{three_digits(numerator / denominator)}×" if numerator and denominator else "–"
 
 
+def fine_ratio(value: float | None) -> str:
+    """To a thousandth, since rankings turn on a percent."""
+    return f"{value:.3f}×" if value and value < 10 else ratio(value, 1)
+
+
+def counted(count: int, singular: str, plural: str) -> str:
+    return f"{count:,} {singular if count == 1 else plural}"
+
+
 def three_digits(value: float) -> str:
     return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
 

@@ -7,9 +7,10 @@ import jinja2
 
 from harness.judge.noise import timed_cases
 from harness.report import Report
-from harness.views import figures, lanes, tables
+from harness.views import figures, lanes, scores, tables
 from harness.views.axes import LogAxis
 from harness.views.sweep import METRICS, Sweep
+from harness.views.text import sentence
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -18,8 +19,14 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {"duration": figures.duration, "size": figures.size, "ratio": figures.ratio}
-_templates.globals |= {"tables": tables, "lanes": lanes, "timed_cases": timed_cases, "axis_around": LogAxis.around}
+_templates.filters |= {"duration": figures.duration, "size": figures.size, "ratio": figures.ratio, "sentence": sentence}
+_templates.globals |= {
+    "scores": scores,
+    "tables": tables,
+    "lanes": lanes,
+    "timed_cases": timed_cases,
+    "axis_around": LogAxis.around,
+}
 
 
 def report_page(labels: Sequence[str], reports: Sequence[Report], more: Sequence[tables.Table | None]) -> str:

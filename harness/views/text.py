@@ -14,6 +14,11 @@ def one_line(text: str) -> str:
     return harmless(text).replace("\n", "\\n")
 
 
+def sentence(line: str) -> str:
+    """A line of the terminal's, for a page."""
+    return f"{line[:1].upper()}{line[1:]}."
+
+
 def spreadsheet_cell(text: str) -> str:
     """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
     return f"'{text}" if text.lstrip().startswith(tuple("=+-@")) else text

@@ -8,11 +8,12 @@ from sqlalchemy.orm import Session
 from harness.leaderboard.api import models
 from harness.leaderboard.status import Status, status_of
 from harness.leaderboard.store.results import report_of
-from harness.leaderboard.store.schema import OPEN, QUEUED, RUNNING, Submission
+from harness.leaderboard.store.schema import OPEN, QUEUED, RUNNING, Board, Submission
 from harness.leaderboard.text import iso_moment, printable
 from harness.popcorn.log import Outcome, log_text
 from harness.report import CaseReport, Mode, Report, Verdict
-from harness.views.figures import duration
+from harness.views import scores
+from harness.views.figures import duration, fine_ratio
 
 _JOB_STATUS = {
     QUEUED: "pending",
@@ -64,7 +65,14 @@ def last_event(submission: Submission, status: Status) -> tuple[str, dict[str, A
         runs[Mode.PROFILE.value]["profile"] = {"profiler": "torch.profiler", "trace": trace, "download_url": None}
     lines = [f"{status.state}: {status.message}", *filter(None, [status.unranked])]
     lines += [f"{case.name}: {duration(case.time_ns)}" for case in report.cases if case.time_ns]
-    lines += [f"score: {duration(report.score_ns)}"] if report.score_ns else []
+    if submission.result.anchor_ratio:
+        lines.append(
+            f"score: {duration(submission.score_ns)}, which is {fine_ratio(submission.result.anchor_ratio)} the "
+            f"board's time for its anchor; measured: {duration(report.score_ns)}"
+        )
+    elif report.score_ns:
+        lines.append(f"score: {duration(report.score_ns)}")
+    lines += [printable(line) for line in (scores.hidden_line(report), scores.charged_line(report)) if line]
     result = {"success": report.verdict != Verdict.FAULT, "runs": runs}
     return "result", {"submission_id": submission.id, "results": [result], "reports": lines}
 
@@ -102,11 +110,23 @@ def _runs(submission: Submission, report: Report | None) -> list[models.Run]:
     passed = report.verdict == Verdict.PASS
     if report.mode != Mode.LEADERBOARD:
         return [run(report.mode, report.cases, passed)]
-    timed, tested = ([case for case in report.cases if bool(case.time_ns) == is_timed] for is_timed in (True, False))
-    ranked = run(Mode.LEADERBOARD, timed, passed, result.score_ns)
+    test_count = _count_tests(submission.board, report)
+    tests, benchmarks = report.cases[:test_count], report.cases[test_count:]
+    ranked = run(Mode.LEADERBOARD, benchmarks, passed, result.score_ns)
     # The client calls an entry ranked only if it sees a public run and a secret one. Our one run is both.
     secret = ranked.model_copy(update={"secret": True, "score": None})
-    return [run(Mode.TEST, tested, passed or bool(timed)), ranked, secret]
+    tests_passed = passed or bool(benchmarks) or (len(tests) == test_count > 0 and tests[-1].verdict == Verdict.PASS)
+    return [run(Mode.TEST, tests, tests_passed), ranked, secret]
+
+
+def _count_tests(board: Board, report: Report) -> int:
+    """How many cases a ranked run has before its benchmarks. One that fails at once has no time to tell it by."""
+    timed = [position for position, case in enumerate(report.cases) if case.time_ns]
+    if timed:
+        return timed[0]
+    if board.test_count is not None and report.problem_version == board.problem_version:
+        return board.test_count
+    return len(report.cases)
 
 
 def _log(mode: Mode, cases: list[CaseReport]) -> dict[str, str | int]:

@@ -100,6 +100,8 @@ class Ranked(BaseModel):
     user_id: str
     user_name: str
     gpu_type: str
+    raw_score: float = Field(description="The measured time. Without an anchor it equals `submission_score`.")
+    anchor_ratio: float | None = Field(description="Its time over the anchor's, on a board that ranks by that.")
 
 
 class Withdrawn(BaseModel):

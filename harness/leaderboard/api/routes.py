@@ -99,6 +99,8 @@ def ranking(database: Store, board: str, gpu: str, limit: Limit = 100, offset: O
             user_id=str(row.user_id),
             user_name=row.user_name,
             gpu_type=found.hardware,
+            raw_score=(row.raw_ns or row.score_ns) / 1e9,
+            anchor_ratio=row.anchor_ratio,
         )
         for row in rows
         if row.rank and row.score_ns and row.low_ns and row.high_ns

@@ -54,7 +54,8 @@ class LocalHost:
         assert answer is not None
         if "fault" in answer:
             raise InputError(f"{self.name} cannot judge: {answer['fault']}")
-        return Description(Hardware(**answer["hardware"]), dict(answer["keys"]), answer["readable"])
+        hardware = Hardware(**answer["hardware"])
+        return Description(hardware, dict(answer["keys"]), answer["readable"], answer["problem_versions"])
 
     def run(self, order: Order) -> Events:
         with contextlib.closing(self._errand(order)) as messages:

@@ -22,7 +22,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from harness.catalog.problems import MAX_WORLD_SIZE, find_problem
+from harness.catalog.problems import MAX_WORLD_SIZE, find_problem, shipped_problems
 from harness.catalog.submissions import REFERENCE
 from harness.errors import InputError
 from harness.judge.evaluate import evaluate
@@ -90,6 +90,7 @@ def _describe(device: str) -> Message:
         "hardware": dataclasses.asdict(machine.describe(MAX_WORLD_SIZE)),
         "keys": [[ranks, machine.describe(ranks).key] for ranks in range(1, MAX_WORLD_SIZE + 1)],
         "readable": [path for option, path in itertools.pairwise(command) if option.startswith("--ro-bind")],
+        "problem_versions": {problem.name: problem.version for problem in shipped_problems()},
     }
 
 

@@ -13,14 +13,15 @@ from sqlalchemy.orm import Session
 from harness.catalog.problems import DEFAULT_PROBLEM
 from harness.catalog.submissions import REFERENCE
 from harness.errors import InputError
+from harness.leaderboard import notices
 from harness.leaderboard.errors import DatabaseUnavailable
 from harness.leaderboard.runner.host import TICK_SECONDS, Host, HostLost
-from harness.leaderboard.store import finals, leases, machines, queue
+from harness.leaderboard.store import finals, leases, machines
 from harness.leaderboard.store.database import Database, now
 from harness.leaderboard.store.leases import Lease, Setback
 from harness.leaderboard.store.schema import Machine
 from harness.leaderboard.text import printable
-from harness.leaderboard.work import Description, Entry, Order, Outcome, Progress
+from harness.leaderboard.work import Description, Entry, Order, Outcome, Progress, kind_of
 from harness.report import Mode, Verdict
 
 SELF_CHECK = Order(DEFAULT_PROBLEM, None, Mode.TEST, [Entry(REFERENCE, None)], suite="smoke")
@@ -46,13 +47,15 @@ class Runner:
         self._database, self._host, self._description, self._stop = database, host, description, stop
         self._mark, self._was_lost = "", False
         self._finals_looked_for = self._beat_at = 0.0
+        self._notices: list[str] | None = None
 
     def run(self) -> None:
         """Until `stop` is set. It outlasts a database that is away."""
         name = self._host.name
         with contextlib.suppress(_Interrupted):
             self._mark = self._write(lambda session: machines.register(session, name, self._description))
-            log.info("%s judges as %s", name, self._description.hardware.key)
+            hardware = self._description.hardware
+            log.info("%s judges as %s: %s", name, hardware.key, kind_of(hardware))
         while not self._stop.is_set():
             try:
                 if not self._step():
@@ -75,8 +78,9 @@ class Runner:
         with self._database.read() as session:
             machine = self._machine(session)
             is_silent = now(session) - machine.seen_at > machines.SIGN_OF_LIFE_SECONDS
-            has_job = not machine.set_aside_for and queue.first_in_line(session, machine.hardware_keys)
-            has_work = has_job or leases.abandoned_jobs(session, machine)
+            has_work = machines.next_job(session, machine) or leases.abandoned_jobs(session, machine)
+            if is_silent or self._notices is None:
+                self._tell_new(notices.about_machine(session, machine))
         # Until a lost machine answers again it gets no job, or it would use up a job's retries in a moment.
         if machine.wants_check or self._was_lost:
             self._set_state(self._check(None))
@@ -87,6 +91,12 @@ class Runner:
             if lease:
                 self._judge(lease)
         return bool(machine.wants_check or has_work)
+
+    def _tell_new(self, present: list[str]) -> None:
+        for notice in present:
+            if notice not in (self._notices or []):
+                log.warning("%s", printable(notice, keep=""))
+        self._notices = present
 
     def _begin_finals(self) -> None:
         if time.monotonic() - self._finals_looked_for < _FINALS_SECONDS:
@@ -116,9 +126,10 @@ class Runner:
         except _Interrupted:
             self._write(lambda session: leases.release(session, lease))
             return
-        self._write(lambda session: leases.finish(session, lease, outcome, setback))
-        ending = setback.value if setback else ", ".join(sorted(verdict.value for verdict in outcome.verdicts))
-        cause = f" ({printable(outcome.fault, keep='')})" if outcome.fault else ""
+        taken = self._write(lambda session: leases.finish(session, lease, outcome, setback))
+        ending = setback.value if setback else ", ".join(sorted(verdict.value for verdict in taken.verdicts))
+        fault = taken.fault or next((each.message for each in taken.reports if each.verdict == Verdict.FAULT), None)
+        cause = f" ({printable(fault, keep='')})" if fault else ""
         log.info("%s: job %d: %s%s", self._host.name, lease.job_id, ending, cause)
 
     def _check(self, lease: Lease | None) -> str | None:
@@ -145,14 +156,20 @@ class Runner:
 
     def _if_on_our_hardware(self, outcome: Outcome) -> Outcome:
         """With one GPU missing, a run still passes, with all its ranks on the first."""
-        if outcome.reports and (key := outcome.reports[0].hardware.key) not in self._description.keys.values():
-            return Outcome(fault=f"it was {self._description.hardware.key}, and now runs as {key}", is_unfit=True)
+        if not outcome.reports:
+            return outcome
+        before, present = self._description.hardware, outcome.reports[0].hardware
+        if present.key not in self._description.keys.values():
+            return Outcome(fault=f"it was {before.key}, and now runs as {present.key}", is_unfit=True)
+        if kind_of(present) != kind_of(before):
+            cause = f"it was {kind_of(before)}, and is now {kind_of(present)}; start its runner again"
+            return Outcome(fault=cause, is_unfit=True)
         return outcome
 
     def _beat(self, lease: Lease | None, progress: Progress) -> None:
         if lease and lease.may_yield:
             with self._database.read() as session:
-                following = queue.first_in_line(session, self._machine(session).hardware_keys)
+                following = machines.next_job(session, self._machine(session))
             if following and not following.is_background:
                 raise _Interrupted
         if time.monotonic() - self._beat_at > _HEARTBEAT_SECONDS:

@@ -7,14 +7,14 @@ from http import HTTPStatus
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from harness.catalog.competition import Competition, ranks_of
+from harness.catalog.competition import Competition, count_tests, ranks_of
 from harness.catalog.hardware import hardware_key
 from harness.catalog.problems import Problem, find_problem, shipped_problems
 from harness.catalog.textfile import read_text
 from harness.errors import InputError, unknown
 from harness.leaderboard.errors import Refused
-from harness.leaderboard.store import finals
-from harness.leaderboard.store.schema import Board, Submission
+from harness.leaderboard.store import finals, queue, series
+from harness.leaderboard.store.schema import FIRST_RELEASE_SERIES, Board, Machine, Submission
 from harness.leaderboard.text import printable
 
 _NO_JUDGE = "this problem has no judge.py: its own reference decides what is right, and little else is checked"
@@ -54,11 +54,11 @@ def load(session: Session, competition: Competition) -> list[Board]:
     loaded = []
     for contest in competition.contests:
         for hardware in contest.hardware:
-            board = _open(session, contest.name, hardware, contest.problem)
+            deadline = contest.deadline.timestamp() if contest.deadline else None
+            board = _open(session, contest.name, hardware, contest.problem, deadline)
             board.competition = printable(competition.name)
             board.competition_description = printable(competition.description)
             board.by_invitation = contest.by_invitation
-            board.deadline = contest.deadline.timestamp() if contest.deadline else None
             if board.final_number and not board.is_over(time.time()):
                 finals.undo(session, board)
             loaded.append(board)
@@ -69,7 +69,7 @@ def open_for_catalog(session: Session, hardware_by_ranks: Mapping[int, str]) -> 
     """A board without a deadline for each shipped problem, unless a competition says which boards there are."""
     if not any(board.competition for board in every(session)):
         for problem in shipped_problems():
-            _open(session, problem.name.lower(), hardware_by_ranks[ranks_of(problem)], problem)
+            _open(session, problem.name.lower(), hardware_by_ranks[ranks_of(problem)], problem, None)
 
 
 def refresh(session: Session) -> list[str]:
@@ -78,10 +78,46 @@ def refresh(session: Session) -> list[str]:
     for board in every(session):
         try:
             if not board.is_over(time.time()):
+                _leave_first_release(session, board)
                 _describe(session, board, find_problem(board.problem))
         except InputError as error:
             troubles.append(f"{board.name} on {board.hardware}: {error}")
     return troubles
+
+
+def on_other_kinds(session: Session, machine: Machine) -> list[Board]:
+    """The boards of its hardware that are ranked on another kind of machine, and are open or still have jobs."""
+    return [
+        board
+        for board in every(session)
+        if board.hardware_key in machine.hardware_keys
+        and board.machine_kind not in (None, machine.kind)
+        and (not board.is_over(time.time()) or queue.length(session, board))
+    ]
+
+
+def newer_problem(board: Board) -> Problem | None:
+    """The board's problem, if it is installed here in a later version."""
+    try:
+        problem = find_problem(board.problem)
+    except InputError:
+        return None
+    return problem if problem.version > board.problem_version else None
+
+
+def catch_up(session: Session, board: Board) -> None:
+    """Makes a board, open or closed, one that this release's machines can judge."""
+    _leave_first_release(session, board)
+    if problem := newer_problem(board):
+        _describe(session, board, problem)
+
+
+def move(session: Session, board: Board, machine: Machine) -> None:
+    """Begins the ranking anew, on machines of this one's kind and against the anchor that they have."""
+    if board.hardware_key not in machine.hardware_keys:
+        raise InputError(f"{machine.name} is {machine.hardware['key']}, and cannot judge a board on {board.hardware}")
+    catch_up(session, board)
+    series.begin(session, board, machine.kind)
 
 
 def remove(session: Session, board: Board) -> None:
@@ -90,14 +126,24 @@ def remove(session: Session, board: Board) -> None:
     session.execute(delete(Board).where(Board.id == board.id))
 
 
-def _open(session: Session, name: str, hardware: str, problem: Problem) -> Board:
+def _leave_first_release(session: Session, board: Board) -> None:
+    """For an organiser's own problem no new version says that the timing has changed."""
+    if board.series == FIRST_RELEASE_SERIES:
+        series.begin(session, board, None)
+
+
+def _open(session: Session, name: str, hardware: str, problem: Problem, deadline: float | None) -> Board:
     key = hardware_key(hardware)
     board = session.scalar(select(Board).where(Board.name == name, Board.hardware_key == key))
     if board is None:
         board = Board(name=name, hardware=hardware, hardware_key=key)
     elif (was := board.problem.rpartition("/")[2]) != problem.name:
         raise InputError(f"{name} on {hardware} is a board of {was}; give the board of {problem.name} another name")
-    _describe(session, board, problem)
+    board.deadline = deadline
+    # A competition that is over keeps its standings, even if its file is loaded by a later release.
+    is_settled = board.is_over(time.time()) and board.has_scores
+    if not is_settled or board.problem_version == problem.version:
+        _describe(session, board, problem)
     return board
 
 
@@ -105,6 +151,8 @@ def _describe(session: Session, board: Board, problem: Problem) -> None:
     templates = {language.lower(): read_text(path) for language, path in problem.templates.items()}
     is_new_version = board.problem_version not in (None, problem.version)
     board.problem, board.problem_version = problem.argument, problem.version
+    board.ranking_by = problem.ranking_by
+    board.test_count = count_tests(problem, on_cpu=board.hardware_key.lower().startswith("cpu"))
     board.aliases = sorted({problem.name.lower(), *problem.aliases} - {board.name})
     board.summary, board.description = printable(problem.summary), printable(problem.description)
     board.templates, board.has_reference = templates, "reference.py" in problem.files
@@ -112,4 +160,4 @@ def _describe(session: Session, board: Board, problem: Problem) -> None:
     session.add(board)
     session.flush()
     if is_new_version:
-        finals.undo(session, board)
+        series.begin(session, board, board.machine_kind)

@@ -39,7 +39,8 @@ def obstacle(session: Session, board: Board, now: float) -> str | None:
 
 def due(session: Session, now: float) -> list[Board]:
     """The boards on which some author's best entry has not been in a final."""
-    waits = exists().where(Standing.board_id == Board.id, Standing.tier == Tier.RANKED_RUN.value)
+    has_had_none = Standing.tier == Tier.RANKED_RUN.value, Standing.note.is_(None)
+    waits = exists().where(Standing.board_id == Board.id, *has_had_none)
     over = session.scalars(select(Board).where(Board.deadline <= now, waits)).all()
     return [board for board in over if obstacle(session, board, now) is None]
 
@@ -63,6 +64,12 @@ def is_running(session: Session, board: Board) -> bool:
     return bool(session.scalar(select(exists().where(_open_heats(board)))))
 
 
+def fault(session: Session, board: Board) -> str | None:
+    """What went wrong, if the final gave some entry no verdict."""
+    undecided = Standing.board_id == board.id, Standing.tier == Tier.RANKED_RUN.value, Standing.note.is_not(None)
+    return session.scalar(select(Standing.note).where(*undecided).limit(1))
+
+
 def conclude_if_run(session: Session, board: Board) -> None:
     if is_running(session, board):
         return
@@ -81,8 +88,14 @@ def _open_heats(board: Board) -> ColumnElement[bool]:
 
 
 def _score(standing: Standing, runs: list[Result]) -> None:
-    """The median of its heats, within the span of their intervals. One failure fails it; a fault does not."""
-    judged = [run for run in runs if run.verdict != Verdict.FAULT] or runs
+    """The median of its heats, within the span of their intervals. One failure fails it.
+
+    A fault only drops that heat. With none left, the entry keeps the score of its ranked run.
+    """
+    judged = [run for run in runs if run.verdict != Verdict.FAULT]
+    if not judged:
+        standing.note = f"fault in the final: {runs[0].message}"
+        return
     if failed := [run for run in judged if run.score_ns is None]:
         standing.tier, standing.note = Tier.FAILED_FINAL.value, f"{failed[0].verdict} in the final: {failed[0].message}"
         return
@@ -91,3 +104,6 @@ def _score(standing: Standing, runs: list[Result]) -> None:
     standing.score_ns = statistics.median(run.score_ns or 0 for run in judged)
     standing.low_ns = min(run.low_ns or 0 for run in judged)
     standing.high_ns = max(run.high_ns or 0 for run in judged)
+    if standing.anchor_ratio:
+        standing.anchor_ratio = statistics.median(run.anchor_ratio or 0 for run in judged)
+        standing.raw_ns = statistics.median(run.raw_ns or 0 for run in judged)

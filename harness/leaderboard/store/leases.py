@@ -1,17 +1,17 @@
 """A runner's hold on a job. Only the holder of the latest attempt is heard, so a job ends exactly once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
-from harness.leaderboard.store import queue, results
+from harness.leaderboard.store import machines, results, series
 from harness.leaderboard.store.database import now
 from harness.leaderboard.store.schema import QUEUED, RUNNING, Board, Job, Machine, Submission
 from harness.leaderboard.text import printable
 from harness.leaderboard.work import Entry, Order, Outcome, Progress
-from harness.report import Mode
+from harness.report import Mode, Report, Verdict
 
 LEASE_SECONDS = 30
 MAX_YIELDS = 3
@@ -39,7 +39,7 @@ class Lease:
 def claim(session: Session, machine: Machine) -> Lease | None:
     for abandoned in abandoned_jobs(session, machine):
         _set_back(session, abandoned, Setback.LOST, Outcome(fault="its runner stopped answering"))
-    job = None if machine.set_aside_for else queue.first_in_line(session, machine.hardware_keys)
+    job = machines.next_job(session, machine)
     if job is None:
         return None
     job.state, job.machine, job.attempt, job.started_at = RUNNING, machine.name, job.attempt + 1, now(session)
@@ -71,13 +71,29 @@ def release(session: Session, lease: Lease) -> None:
         job.state = QUEUED
 
 
-def finish(session: Session, lease: Lease, outcome: Outcome, setback: Setback | None = None) -> None:
-    """With a setback, the outcome stands only once the retries are used up."""
-    if job := _held(session, lease):
-        if setback:
-            _set_back(session, job, setback, outcome)
-        else:
-            results.record(session, job, outcome)
+def finish(session: Session, lease: Lease, outcome: Outcome, setback: Setback | None = None) -> Outcome:
+    """With a setback, the outcome stands only once the retries are used up. Returns it as the board took it."""
+    job = _held(session, lease)
+    if job is None:
+        return outcome
+    board = session.get_one(Board, job.board_id)
+    reports = [_admitted(board, report) for report in outcome.reports]
+    if reports != outcome.reports:
+        outcome, setback = replace(outcome, reports=reports), setback or Setback.FAULT
+    if setback:
+        _set_back(session, job, setback, outcome)
+    else:
+        results.record(session, job, outcome)
+    return outcome
+
+
+def _admitted(board: Board, report: Report) -> Report:
+    """The report itself, or a fault if it has a score that the board cannot rank, which is never the author's doing."""
+    cause = series.admit(board, report)
+    if cause is None:
+        return report
+    message = f"the entry passed, but the machine gave it no score for this board: {cause}"
+    return replace(report, verdict=Verdict.FAULT, message=message, score_ns=None, score_interval_ns=None, anchored=None)
 
 
 def _held(session: Session, lease: Lease) -> Job | None:

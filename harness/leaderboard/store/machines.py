@@ -4,13 +4,14 @@ import dataclasses
 import secrets
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, load_only
 
 from harness.catalog.hardware import hardware_key
 from harness.errors import InputError, unknown
+from harness.leaderboard.store import queue
 from harness.leaderboard.store.database import now
-from harness.leaderboard.store.schema import Machine
-from harness.leaderboard.work import Description
+from harness.leaderboard.store.schema import FIRST_RELEASE_SERIES, Board, Job, Machine
+from harness.leaderboard.work import Description, kind_of
 
 SIGN_OF_LIFE_SECONDS = 10
 _SILENCE_SECONDS = 4 * SIGN_OF_LIFE_SECONDS
@@ -22,6 +23,7 @@ def register(session: Session, name: str, description: Description) -> str:
     machine.runner, machine.seen_at = secrets.token_hex(8), now(session)
     machine.hardware = dataclasses.asdict(description.hardware)
     machine.hardware_keys = [hardware_key(key) for key in description.keys.values()]
+    machine.kind, machine.problem_versions = kind_of(description.hardware), description.problem_versions
     machine.wants_check = machine.set_aside_for is not None
     session.add(machine)
     return machine.runner
@@ -41,9 +43,36 @@ def in_service(session: Session, hardware: str | None = None) -> int:
     return sum(state == "in service" for _, state in states(session, hardware))
 
 
-def ask_for_check(session: Session, name: str) -> None:
-    """Its runner checks it, and puts it into service or aside as the check goes."""
+def in_service_for(session: Session, board: Board) -> bool:
+    """Whether any machine would take the board's jobs now."""
+    return any(state == "in service" and fits(each, board) for each, state in states(session, board.hardware))
+
+
+def fits(machine: Machine, board: Board) -> bool:
+    """Whether the times of a machine with the board's hardware key could be ranked against those on the board."""
+    if machine.problem_versions.get(board.problem, 0) > board.problem_version:
+        return False
+    if board.series == FIRST_RELEASE_SERIES:
+        return machine.kind is None
+    return board.machine_kind in (None, machine.kind)
+
+
+def next_job(session: Session, machine: Machine) -> Job | None:
+    """The first in line of those that this machine may take."""
+    if machine.set_aside_for:
+        return None
+    needed = load_only(Board.problem, Board.problem_version, Board.series, Board.machine_kind)
+    boards = session.scalars(select(Board).options(needed).where(Board.hardware_key.in_(machine.hardware_keys)))
+    return queue.first_in_line(session, machine.hardware_keys, [each.id for each in boards if not fits(machine, each)])
+
+
+def find(session: Session, name: str) -> Machine:
     known = {machine.name: machine for machine, _ in states(session)}
     if name not in known:
         raise InputError(unknown("machine", name, known))
-    known[name].wants_check = True
+    return known[name]
+
+
+def ask_for_check(session: Session, name: str) -> None:
+    """Its runner checks it, and puts it into service or aside as the check goes."""
+    find(session, name).wants_check = True

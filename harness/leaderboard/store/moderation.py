@@ -1,10 +1,10 @@
 """What an organiser does to entries: review, disqualify and judge again."""
 
-from sqlalchemy import func, select, update
+from sqlalchemy import func, select, true, update
 from sqlalchemy.orm import Session
 
 from harness.errors import InputError
-from harness.leaderboard.store import finals, queue, standings
+from harness.leaderboard.store import finals, queue, series, standings
 from harness.leaderboard.store.schema import APPROVED, OPEN, PENDING, Board, Job, Result, Submission
 from harness.leaderboard.text import printable
 from harness.report import Mode
@@ -43,8 +43,10 @@ def disqualify(session: Session, submission: Submission, reason: str) -> None:
     standings.recount(session, submission)
 
 
-def rejudge(session: Session, board: Board, only_best: bool = False) -> int:
+def rejudge(session: Session, board: Board, only_best: bool = False, only_outdated: bool = False) -> int:
     """Queues its ranked entries again, every author's best first. Each keeps its score until it has a new one."""
+    if only_outdated and not series.count_outdated(session, board):
+        return 0
     finals.undo(session, board)
     best_first = Submission.score_ns.asc().nulls_last(), Submission.id
     place = func.row_number().over(partition_by=Submission.user_id, order_by=best_first).label("place")
@@ -55,6 +57,7 @@ def rejudge(session: Session, board: Board, only_best: bool = False) -> int:
             Submission.mode == Mode.LEADERBOARD.value,
             Submission.withdrawn_at.is_(None),
             Submission.disqualified_for.is_(None),
+            series.is_outdated(board) if only_outdated else true(),
         )
         .subquery()
     )

@@ -1,5 +1,7 @@
 """The line of jobs for each kind of hardware, in which users take turns."""
 
+from collections.abc import Sequence
+
 from sqlalchemy import ColumnElement, and_, func, select, tuple_
 from sqlalchemy.orm import Session
 
@@ -28,8 +30,9 @@ def enqueue(
     return jobs
 
 
-def first_in_line(session: Session, hardware_keys: list[str]) -> Job | None:
-    heads = [session.scalar(select(Job).where(_in(key, QUEUED)).order_by(*_ORDER).limit(1)) for key in hardware_keys]
+def first_in_line(session: Session, hardware_keys: list[str], except_boards: Sequence[int] = ()) -> Job | None:
+    first = select(Job).where(Job.board_id.not_in(except_boards)).order_by(*_ORDER).limit(1)
+    heads = [session.scalar(first.where(_in(key, QUEUED))) for key in hardware_keys]
     # Turns of different lines do not compare, so the older job goes first.
     return min(filter(None, heads), key=lambda job: (job.is_background, job.id), default=None)
 

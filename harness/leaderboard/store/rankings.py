@@ -15,7 +15,10 @@ _ORDER = Standing.tier, Standing.score_ns, Standing.submission_id
 
 @dataclass(frozen=True)
 class Row:
-    """An entry that failed in the final has no rank and no figures, and `note` says why."""
+    """An entry that failed in the final has no rank and no figures. `note` says why the final gave it no score.
+
+    `raw_ns` is the measured time, which is the score unless the board has an anchor.
+    """
 
     rank: int | None
     is_tied: bool
@@ -30,6 +33,8 @@ class Row:
     high_ns: float | None
     cases: CaseTimes
     note: str | None
+    raw_ns: float | None = None
+    anchor_ratio: float | None = None
 
 
 @dataclass(frozen=True)
@@ -80,11 +85,12 @@ def records(session: Session, board: Board) -> list[Milestone]:
 
 
 def reference(session: Session, board: Board) -> Result | None:
-    """The reference's ranked run on this version of the problem, once it has one."""
+    """The reference's ranked run in the board's present series, once it has one."""
     query = select(Result).where(
         Submission.board_id == board.id,
         Submission.user_id.is_(None),
         Submission.problem_version == board.problem_version,
+        Submission.series == board.series,
         Submission.score_ns.is_not(None),
         Result.id == Submission.result_id,
     )
@@ -96,4 +102,5 @@ def _row(place: ties.Place, found: Any) -> Row:
     if found.tier == Tier.FAILED_FINAL:
         return Row(None, False, True, *entry, None, None, None, [], found.note)
     figures = found.score_ns, found.low_ns, found.high_ns, found.cases
-    return Row(place.rank, place.is_tied, found.tier == Tier.FINAL, *entry, *figures, None)
+    is_final, raw_ns = found.tier == Tier.FINAL, found.raw_ns or found.score_ns
+    return Row(place.rank, place.is_tied, is_final, *entry, *figures, found.note, raw_ns, found.anchor_ratio)

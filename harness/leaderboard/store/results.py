@@ -3,6 +3,7 @@
 import json
 import time
 import zlib
+from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -14,7 +15,7 @@ from harness.leaderboard.store.database import now
 from harness.leaderboard.store.schema import APPROVED, DONE, OPEN, PENDING, Board, Job, Result, Submission
 from harness.leaderboard.text import printable
 from harness.leaderboard.work import Outcome
-from harness.report import Mode, Report, Verdict
+from harness.report import CaseReport, Mode, Report, Verdict
 
 _MAX_MESSAGE_LENGTH = 2000
 
@@ -57,11 +58,22 @@ def _from_report(report: Report, board: Board) -> Result:
     if hardware_key(report.hardware.key) != board.hardware_key:
         result.message += f" on {report.hardware.key}, which is not ranked against {board.hardware}"
     elif report.score_ns and report.score_interval_ns:
-        result.score_ns, (result.low_ns, result.high_ns) = report.score_ns, report.score_interval_ns
-        timed = (case for case in report.cases if case.time_ns)
-        result.cases = [{"name": case.name, "time_ns": case.time_ns, "limit_ns": case.limit_ns} for case in timed]
+        if report.anchored and board.anchor_ns:
+            result.raw_ns, result.anchor_ratio = report.score_ns, report.anchored.ratio
+            result.score_ns = report.anchored.ratio * board.anchor_ns
+            result.low_ns, result.high_ns = (end * board.anchor_ns for end in report.anchored.ratio_interval)
+        else:
+            result.score_ns, (result.low_ns, result.high_ns) = report.score_ns, report.score_interval_ns
+        result.cases = [_case_times(case) for case in report.cases if case.time_ns]
         result.flags = [printable(flag) for flag in report.flags]
     return result
+
+
+def _case_times(case: CaseReport) -> dict[str, Any]:
+    times = {"name": case.name, "time_ns": case.time_ns, "limit_ns": case.limit_ns}
+    if case.anchor_ratio:
+        times |= {"anchor_ns": case.anchor_ns, "anchor_ratio": case.anchor_ratio}
+    return times
 
 
 def _adopt(submission: Submission, result: Result, report: Report | None) -> None:
@@ -69,6 +81,7 @@ def _adopt(submission: Submission, result: Result, report: Report | None) -> Non
     if result.verdict == Verdict.FAULT and submission.result_id is not None:
         return
     submission.result_id, submission.score_ns = result.id, result.score_ns
+    submission.series = submission.board.series
     submission.problem_version = report.problem_version if report else None
     if submission.review != APPROVED and submission.user_id is not None:
         # A quieter second run does not clear an entry that nobody has looked at.
@@ -76,9 +89,9 @@ def _adopt(submission: Submission, result: Result, report: Report | None) -> Non
 
 
 def _ask_for_reference(session: Session, board: Board) -> None:
-    """Once for each version of the problem, when the board gets its first score."""
+    """Once for each series, when the board gets its first score."""
     earlier = session.scalars(select(Submission).where(Submission.board_id == board.id, Submission.user_id.is_(None)))
-    is_there = any(each.job.state in OPEN or each.problem_version in (None, board.problem_version) for each in earlier)
+    is_there = any(each.job.state in OPEN or _has_run_in_series(each, board) for each in earlier)
     if board.has_reference and not is_there:
         (job,) = queue.enqueue(session, board, None, [[]], is_background=True)
         entry = Submission(
@@ -87,3 +100,8 @@ def _ask_for_reference(session: Session, board: Board) -> None:
         session.add(entry)
         session.flush()
         job.submission_ids = [entry.id]
+
+
+def _has_run_in_series(reference: Submission, board: Board) -> bool:
+    """A run that ended without a report has no version, and is not repeated either."""
+    return reference.series == board.series and reference.problem_version in (None, board.problem_version)

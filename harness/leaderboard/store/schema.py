@@ -6,11 +6,13 @@ from typing import Any, ClassVar
 from sqlalchemy import JSON, Double, ForeignKey, Index, LargeBinary, MetaData, Text, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-# A case's name, time_ns and limit_ns.
+# A case's name, time_ns and limit_ns; with an anchor, also anchor_ns and anchor_ratio.
 CaseTimes = list[dict[str, Any]]
 QUEUED, RUNNING, DONE, CANCELLED = "queued", "running", "done", "cancelled"
 OPEN = (QUEUED, RUNNING)
 PENDING, APPROVED = "pending", "approved"
+# The series of scores that the first release stored. It timed in another way, and recorded no kind of machine.
+FIRST_RELEASE_SERIES = 0
 
 
 class Table(DeclarativeBase):
@@ -68,6 +70,18 @@ class Board(Table):
     caveats: Mapped[list[str]] = mapped_column(JSON, default=list)
     has_reference: Mapped[bool]
     final_number: Mapped[int] = mapped_column(default=0)
+    ranking_by: Mapped[str | None]
+    # The cases of a ranked run that come before its benchmarks.
+    test_count: Mapped[int | None]
+    # Only scores of one series are ranked together. Its first score fixes the kind of machine and the anchor.
+    series: Mapped[int] = mapped_column(default=1)
+    has_scores: Mapped[bool] = mapped_column(default=False)
+    machine_kind: Mapped[str | None]
+    anchor_name: Mapped[str | None]
+    anchor_sha256: Mapped[str | None]
+    anchor_ns: Mapped[float | None]
+    # How the latest ranked run's anchor differed from the board's, for the organiser.
+    anchor_trouble: Mapped[str | None]
 
     def is_over(self, now: float) -> bool:
         return self.deadline is not None and now >= self.deadline
@@ -130,6 +144,7 @@ class Submission(Table):
     review: Mapped[str | None]
     withdrawn_at: Mapped[float | None]
     disqualified_for: Mapped[str | None]
+    series: Mapped[int] = mapped_column(default=1)
 
     board: Mapped[Board] = relationship()
     user: Mapped[User | None] = relationship()
@@ -141,7 +156,11 @@ class Submission(Table):
 
 
 class Result(Table):
-    """Written once and never changed. `score_ns` is set only where it can be ranked on the job's board."""
+    """Written once and never changed. `score_ns` is set only where it can be ranked on the job's board.
+
+    On a board with an anchor the score is `anchor_ratio` times the board's `anchor_ns`, and `raw_ns` is the time that
+    was measured. Elsewhere both are null, and the score is that time.
+    """
 
     __tablename__ = "results"
     __table_args__ = (UniqueConstraint("submission_id", "job_id"),)
@@ -161,6 +180,8 @@ class Result(Table):
     flags: Mapped[list[str]] = mapped_column(JSON, default=list)
     report: Mapped[bytes | None] = mapped_column(deferred=True)
     trace: Mapped[bytes | None] = mapped_column(deferred=True)
+    raw_ns: Mapped[float | None]
+    anchor_ratio: Mapped[float | None]
 
 
 class Tier(IntEnum):
@@ -188,7 +209,10 @@ class Standing(Table):
     low_ns: Mapped[float]
     high_ns: Mapped[float]
     cases: Mapped[CaseTimes] = mapped_column(JSON)
+    # Why the final gave it no score.
     note: Mapped[str | None]
+    raw_ns: Mapped[float | None]
+    anchor_ratio: Mapped[float | None]
 
 
 class Record(Table):
@@ -211,3 +235,6 @@ class Machine(Table):
     seen_at: Mapped[float]
     set_aside_for: Mapped[str | None]
     wants_check: Mapped[bool] = mapped_column(default=False)
+    kind: Mapped[str | None]
+    # Of the shipped problems, by name.
+    problem_versions: Mapped[dict[str, int]] = mapped_column(JSON, default=dict)

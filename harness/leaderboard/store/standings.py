@@ -7,16 +7,17 @@ from sqlalchemy.orm import Session
 
 from harness.leaderboard.store.schema import PENDING, Board, Record, Result, Standing, Submission, Tier
 
-_FIGURES = ("score_ns", "low_ns", "high_ns", "cases")
+_FIGURES = ("score_ns", "low_ns", "high_ns", "cases", "raw_ns", "anchor_ratio")
 
 
 def in_the_running(board: Board) -> ColumnElement[bool]:
-    """Scored on this board's version of the problem, and not taken out."""
+    """Scored in the board's present series, and not taken out."""
     return and_(
         Submission.board_id == board.id,
         Submission.user_id.is_not(None),
         Submission.score_ns.is_not(None),
         Submission.problem_version == board.problem_version,
+        Submission.series == board.series,
         Submission.withdrawn_at.is_(None),
         Submission.disqualified_for.is_(None),
     )

@@ -14,7 +14,7 @@ from harness.leaderboard.api.routes import Store, Uploads
 from harness.leaderboard.errors import Refused
 from harness.leaderboard.settings import MAX_ID
 from harness.leaderboard.status import status_of
-from harness.leaderboard.store import boards, finals, machines, queue, rankings, submissions, users
+from harness.leaderboard.store import boards, finals, machines, queue, rankings, series, submissions, users
 from harness.leaderboard.store.results import report_of
 from harness.leaderboard.store.schema import User
 from harness.leaderboard.uploads import parse_mode, read_form
@@ -56,7 +56,8 @@ def ranking(database: Store, name: str, gpu: str, number: PageNumber = 1, token:
         leaders = rows if number == 1 else rankings.ranking(session, board, 1)
         shapes = leaders[0].cases if leaders else []
         reference, records = rankings.reference(session, board), rankings.records(session, board)
-        marks = {"reference": reference.score_ns if reference else None, "limit": limit_of(shapes)}
+        limit_ns = limit_of(shapes, board, leaders[0].raw_ns) if leaders else None
+        marks = {"reference": reference.score_ns if reference else None, "limit": limit_ns}
         size = rankings.size(session, board)
         return page(
             "ranking.html",
@@ -66,12 +67,15 @@ def ranking(database: Store, name: str, gpu: str, number: PageNumber = 1, token:
             rows=rows,
             own=rankings.row_of(session, board, user.id) if user else None,
             shapes=shapes,
+            limit_ns=limit_ns,
             reference=reference,
             size=size,
             number=number,
             has_more=size > PAGE_ROWS * number,
+            has_outdated=not size and series.has_outdated(session, board),
             waiting=queue.length(session, board),
             has_final=bool(leaders and leaders[0].is_final),
+            has_failed_final=board.is_over(now) and finals.fault(session, board) is not None,
             is_in_final=board.is_over(now) and finals.is_running(session, board),
             chart=chart.lay_out(records, marks, min(now, board.deadline or now)) if records else None,
         )
@@ -81,7 +85,11 @@ def ranking(database: Store, name: str, gpu: str, number: PageNumber = 1, token:
 def problem(database: Store, name: str, gpu: str, token: Token = None) -> Response:
     with database.read() as session:
         board = boards.find(session, name, gpu)
-        judges = machines.states(session, board.hardware)
+        judges = [
+            (machine, state)
+            for machine, state in machines.states(session, board.hardware)
+            if board.machine_kind in (None, machine.kind)
+        ]
         return page("problem.html", user=_user(session, token), board=board, now=time.time(), machines=judges)
 
 

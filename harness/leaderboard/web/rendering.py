@@ -1,6 +1,5 @@
 """Templates and their filters. Everything is escaped unless a filter here has made it."""
 
-import statistics
 from collections.abc import Mapping
 from http import HTTPStatus
 from pathlib import Path
@@ -15,15 +14,17 @@ from harness.leaderboard import text
 from harness.leaderboard.settings import MAX_UPLOAD_BYTES
 from harness.leaderboard.status import state_of
 from harness.leaderboard.store.schema import Board, CaseTimes
-from harness.views import figures
+from harness.views import figures, scores
+from harness.views.text import sentence
 
 _HERE = Path(__file__).parent
 _MARKDOWN = MarkdownIt("js-default").disable("image")
 
 
-def limit_of(cases: CaseTimes) -> float | None:
-    limits = [case["limit_ns"] for case in cases]
-    return statistics.geometric_mean(limits) if limits and all(limits) else None
+def limit_of(cases: CaseTimes, board: Board, raw_ns: float | None) -> float | None:
+    """The limits of a result's cases, averaged as its times were."""
+    plain = scores.is_plain_mean(board.ranking_by, raw_ns, [case["time_ns"] for case in cases])
+    return scores.average([case["limit_ns"] for case in cases], plain)
 
 
 def _address(board: Board) -> str:
@@ -38,14 +39,16 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals["max_upload_bytes"] = MAX_UPLOAD_BYTES
+_templates.globals |= {"max_upload_bytes": MAX_UPLOAD_BYTES, "counted": figures.counted, "scores": scores}
 _templates.filters |= {
     "address": _address,
     "duration": figures.duration,
+    "fine_ratio": figures.fine_ratio,
     "limit": limit_of,
     "markdown": lambda source: Markup(_MARKDOWN.render(source)),
     "moment": text.moment,
     "printable": text.printable,
+    "sentence": sentence,
     "state": state_of,
     "times": figures.ratio,
 }

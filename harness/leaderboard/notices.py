@@ -1,0 +1,59 @@
+"""What the organiser has to see to, each with the command that does it."""
+
+import shlex
+import time
+from collections.abc import Iterator
+
+from sqlalchemy.orm import Session
+
+from harness.leaderboard.store import boards, finals, machines, queue, series
+from harness.leaderboard.store.schema import FIRST_RELEASE_SERIES, Board, Machine
+from harness.views.figures import counted
+
+
+def about_boards(session: Session) -> list[str]:
+    return [notice for board in boards.every(session) for notice in _about_board(session, board)]
+
+
+def about_machines(session: Session) -> list[str]:
+    online = [machine for machine, state in machines.states(session) if state != "offline"]
+    return [notice for machine in online for notice in about_machine(session, machine)]
+
+
+def about_machine(session: Session, machine: Machine) -> list[str]:
+    """One notice for each other kind of machine that boards of its hardware key are ranked on."""
+    by_kind: dict[str | None, list[str]] = {}
+    for board in boards.on_other_kinds(session, machine):
+        by_kind.setdefault(board.machine_kind, []).append(board.name)
+    return [
+        f"{machine.name} takes no jobs of {', '.join(names)}: it is {machine.kind}, and their times are from {kind}. "
+        f"To rank them anew on its kind, run `admin move-boards {shlex.quote(machine.name)}`."
+        for kind, names in by_kind.items()
+    ]
+
+
+def _about_board(session: Session, board: Board) -> Iterator[str]:
+    title, arguments = f"{board.name} on {board.hardware}", f"{board.name} --gpu {board.hardware}"
+    is_over = board.is_over(time.time())
+    rejudge = f"`admin rejudge {arguments}`" if is_over else "`admin rejudge --outdated`"
+    if change := _change_not_taken_over(board):
+        if not is_over or queue.length(session, board):
+            yield f"{title}: {change}, so its jobs wait. To begin its ranking anew, run {rejudge}."
+    elif count := series.count_outdated(session, board):
+        entries = counted(count, "entry", "entries")
+        yield f"{title}: {entries} left the ranking when its timing or machines changed. To time anew, run {rejudge}."
+    if board.anchor_trouble:
+        yield (
+            f"{title}: in the latest ranked run, {board.anchor_trouble}. "
+            f"If that is to stay so, begin the ranking anew with `admin move-boards MACHINE {arguments}`."
+        )
+    if is_over and (fault := finals.fault(session, board)):
+        yield f"{title}: {fault}. The scores of the ranked runs stand in until you run `admin final {arguments}`."
+
+
+def _change_not_taken_over(board: Board) -> str | None:
+    if problem := boards.newer_problem(board):
+        return f"it has version {board.problem_version} of the problem, and version {problem.version} is installed"
+    if board.series == FIRST_RELEASE_SERIES:
+        return "its scores were timed by an earlier release"
+    return None
