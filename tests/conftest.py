@@ -25,9 +25,26 @@ def own_build_cache(pytestconfig, tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def compile_our_modules_once():
+    """Many container images set this, and each process that a test starts would then compile them anew."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def close_warm_processes():
     yield
     launchers.close()
+
+
+@pytest.fixture
+def few_samples(monkeypatch):
+    """Runs in this process take the fewest samples that the judge allows."""
+    from harness.judge.run import SAMPLING_SECONDS
+
+    for mode in SAMPLING_SECONDS:
+        monkeypatch.setitem(SAMPLING_SECONDS, mode, 0)
 
 
 @pytest.fixture

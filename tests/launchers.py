@@ -3,7 +3,9 @@
 import os
 
 from harness.catalog import needs
+from harness.errors import InputError
 from harness.judge.evaluate import Evaluator
+from harness.judge.evaluate import evaluate as evaluate_afresh
 from harness.judge.request import make_plan
 
 _MOST_KEPT = 6
@@ -11,31 +13,34 @@ _MOST_KEPT = 6
 _kept = {}
 
 
-def evaluate(request):
+def evaluate(request, observer=None):
     """Like the product's `evaluate`, with ranks just as fresh. A test of launchers themselves calls that one."""
-    plan = make_plan(request)
     if request.sandbox:
         # A sandbox belongs to one submission, and its tests look for processes that are left.
         close()
-    key = _launcher_state(plan)
-    evaluator = _kept.pop(key, None) or Evaluator()
+        return evaluate_afresh(request, observer)
+    plan = make_plan(request)
+    evaluator = _evaluator_for(plan)
     try:
-        reports = evaluator.run(plan)
+        return evaluator.run(plan, observer)
+    except InputError:
+        raise  # It comes before any rank starts.
     except BaseException:
         evaluator.close()
         raise
-    if request.sandbox:
-        evaluator.close()
-    else:
-        _kept[key] = evaluator
-    if len(_kept) > _MOST_KEPT:
-        _kept.pop(next(iter(_kept))).close()
-    return reports
 
 
 def close():
     while _kept:
         _kept.popitem()[1].close()
+
+
+def _evaluator_for(plan):
+    key = _launcher_state(plan)
+    _kept[key] = _kept.pop(key, None) or Evaluator()
+    if len(_kept) > _MOST_KEPT:
+        _kept.pop(next(iter(_kept))).close()
+    return _kept[key]
 
 
 def _launcher_state(plan):

@@ -1,5 +1,7 @@
 """Ways to run the product, shared by the tests."""
 
+import contextlib
+import io
 import shutil
 import subprocess
 import sys
@@ -7,8 +9,10 @@ import textwrap
 import time
 from pathlib import Path
 
+import pytest
 from launchers import evaluate
 
+from harness.cli import app, running
 from harness.judge.request import Request
 from harness.report import Mode
 
@@ -39,7 +43,19 @@ def assert_passed(report):
 
 
 def command(*arguments, **options):
+    """The command line in a process of its own."""
     return subprocess.run([*EVAL, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+
+
+def invoke(*arguments, cwd="."):
+    """Like `command`, but in this process and on warm launchers, which saves importing torch twice."""
+    words, stdout, stderr = [EVAL[1], *map(str, arguments)], io.StringIO(), io.StringIO()
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
+        patch.chdir(cwd)
+        patch.setattr(sys, "argv", words)
+        patch.setattr(running, "evaluate", evaluate)
+        code = app._run()
+    return subprocess.CompletedProcess(words, code, stdout.getvalue(), stderr.getvalue())
 
 
 def kernel(before="pass", after="pass", top=""):

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import EVAL, case, command, eventually, kernel
+from support import EVAL, case, eventually, invoke, kernel
 
 from harness.judge import statistics
 from harness.judge.noise import differences
@@ -33,7 +33,7 @@ def compare(tmp_path):
     def compare(other, *options):
         (tmp_path / "old.json").write_text(json.dumps(report().to_json()), encoding="utf-8-sig")
         (tmp_path / "new.json").write_text(other if isinstance(other, str) else json.dumps(other.to_json()))
-        return command("compare", "old.json", "new.json", *options, cwd=tmp_path)
+        return invoke("compare", "old.json", "new.json", *options, cwd=tmp_path)
 
     return compare
 
@@ -93,19 +93,17 @@ def test_a_difference_is_the_mirror_of_its_reverse(first, second, same_run):
 
 
 @pytest.mark.slow
-def test_a_submission_is_timed_on_a_saved_reports_cases(write, tmp_path):
+def test_a_submission_is_timed_on_a_saved_reports_cases(write, tmp_path, few_samples):
     options = {"cwd": tmp_path}
-    command("benchmark", "cpu_simd", "--case", case(world_size=2), "--device", "cpu", "--json", "old.json", **options)
+    invoke("benchmark", "cpu_simd", "--case", case(world_size=2), "--device", "cpu", "--json", "old.json", **options)
     slow = write(kernel(before="time.sleep(0.1)"))
-    done = command(
-        "compare", "old.json", slow, "--device", "cpu", "--max-slowdown", "10", "--html", "p.html", **options
-    )
+    done = invoke("compare", "old.json", slow, "--device", "cpu", "--max-slowdown", "10", "--html", "p.html", **options)
     assert done.returncode == 1 and "slower than old.json" in done.stdout
     assert "This report has no timeline" in (tmp_path / "p.html").read_text()
 
 
 @pytest.mark.slow
-def test_a_sweep_plots_what_passed_and_names_what_failed(write, tmp_path, open_page):
+def test_a_sweep_plots_what_passed_and_names_what_failed(write, tmp_path, open_page, few_samples):
     entry = write(kernel(before="assert cfg.max_num_tokens < 16"), "=entry.py")
     options = (
         "--vary",
@@ -119,7 +117,7 @@ def test_a_sweep_plots_what_passed_and_names_what_failed(write, tmp_path, open_p
         "--html",
         "s.html",
     )
-    done = command("sweep", "cpu_simd", entry, *options, cwd=tmp_path)
+    done = invoke("sweep", "cpu_simd", entry, *options, cwd=tmp_path)
     assert done.returncode == 1 and "Peak memory of a rank, by max_num_tokens" in done.stdout and "CRASH" in done.stdout
     rows = list(csv.DictReader((tmp_path / "s.csv").read_text().splitlines()))
     assert [(row["submission"], row["max_num_tokens"], bool(row["time_ns"])) for row in rows] == [
@@ -141,7 +139,7 @@ def test_a_sweep_plots_what_passed_and_names_what_failed(write, tmp_path, open_p
     ],
 )
 def test_a_bad_sweep_is_refused_at_once(vary, words):
-    done = command("sweep", "cpu_simd", "--vary", vary)
+    done = invoke("sweep", "cpu_simd", "--vary", vary)
     assert done.returncode == 2 and words in done.stderr
 
 

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from support import assert_passed, case, command, run
+from support import assert_passed, case, invoke, run
 
 from harness.catalog.cases import CaseBook
 from harness.catalog.problems import find_problem
@@ -99,13 +99,13 @@ def test_the_reference_passes_edge():
 
 @pytest.mark.slow
 def test_the_template_passes_edge_and_names_its_problem(tmp_path):
-    assert command("new", PROBLEM, cwd=tmp_path).returncode == 0
+    assert invoke("new", PROBLEM, cwd=tmp_path).returncode == 0
     report = run(tmp_path / "submission.py", suite="edge")
     assert_passed(report)
     assert report.problem == PROBLEM
 
 
-def test_both_phases_are_timed_apart():
+def test_both_phases_are_timed_apart(few_samples):
     report = run("cpu_simd", case(world_size=2), problem=PROBLEM, mode=Mode.BENCHMARK)
     (timed,) = report.cases
     assert list(timed.phases_ns) == ["dispatch", "combine"] and timed.time_ns > max(timed.phases_ns.values())

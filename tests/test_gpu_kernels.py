@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import altered, assert_passed, case, command, run
+from support import altered, assert_passed, case, invoke, run
 
 KERNELS = ["hip_p2p", "triton_p2p"]
 
@@ -32,7 +32,7 @@ def test_the_edge_suite(name, problem):
 
 @pytest.mark.parametrize("language", ["hip", "triton"])
 def test_templates(tmp_path, language):
-    assert command("new", "all2all", "--language", language, cwd=tmp_path).returncode == 0
+    assert invoke("new", "all2all", "--language", language, cwd=tmp_path).returncode == 0
     assert_passed(run(tmp_path / "submission.py", case(12, 3, 72, 12, world_size=4)))
 
 

@@ -44,7 +44,7 @@ def test_eight_heaps_of_10_gib_cost_only_the_pages_that_are_used():
 
 
 @pytest.mark.slow
-def test_a_timed_run_never_calls_a_replaced_barrier(write):
+def test_a_timed_run_never_calls_a_replaced_barrier(write, few_samples):
     entry = write(kernel(top="dist.barrier = dist.monitored_barrier = None"))
     report = run(entry, PAIR, mode=Mode.BENCHMARK)
     assert_passed(report)

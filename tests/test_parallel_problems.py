@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import altered, assert_passed, command, run
+from support import altered, assert_passed, invoke, run
 
 from harness.catalog.submissions import find_submission, shipped_submissions
 from harness.errors import InputError
@@ -53,7 +53,7 @@ def test_the_edge_suite(name, problem):
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_the_reference_and_the_template(tmp_path, problem):
     assert_passed(awkward("reference", problem))
-    assert command("new", problem, cwd=tmp_path).returncode == 0
+    assert invoke("new", problem, cwd=tmp_path).returncode == 0
     report = run(tmp_path / "submission.py", suite="smoke")
     assert_passed(report)
     assert report.problem == problem
@@ -118,9 +118,9 @@ def test_a_broken_kernel_is_caught(tmp_path, name, problem, file, old, new):
 
 
 @pytest.mark.slow
-def test_each_entry_of_a_comparison_gets_its_own_joint_check_and_the_limit_counts_arithmetic(write):
+def test_each_entry_of_a_comparison_gets_its_own_joint_check_and_the_limit_counts_arithmetic(write, few_samples):
     zeros = write("from reference import ref_kernel\ndef custom_kernel(data): return ref_kernel(data) * 0")
-    done = command(
+    done = invoke(
         "compare",
         zeros,
         "reference",
@@ -192,7 +192,7 @@ def test_a_broken_contract(write, problem, name, body, verdict, words):
 
 @pytest.mark.slow
 def test_a_kernel_is_packed_for_one_problem(tmp_path):
-    assert command("pack", "cpu_simd", "--problem", "sp-rmsnorm", cwd=tmp_path).returncode == 0
+    assert invoke("pack", "cpu_simd", "--problem", "sp-rmsnorm", cwd=tmp_path).returncode == 0
     assert_passed(run(tmp_path / "cpu_simd.py", suite="smoke"))
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_passed, case, command, kernel, run
+from support import assert_passed, case, command, invoke, kernel, run
 from test_popcorn import kernelbot  # noqa: F401
 
 from harness.catalog.hardware import RATES
@@ -89,7 +89,7 @@ def test_the_page_shows_everything_fetches_nothing_and_keeps_text_as_text(profil
 
 
 @pytest.mark.slow
-def test_two_phases_lie_one_after_the_other():
+def test_two_phases_lie_one_after_the_other(few_samples):
     report = run("cpu_simd", case(world_size=2), problem="dispatch-combine", mode=Mode.BENCHMARK, timeline=True)
     assert_passed(report)
     dispatch, combine = report.cases[0].profile
@@ -106,7 +106,7 @@ def test_the_protocols_profile_is_text_in_its_own_base64(kernelbot):  # noqa: F8
 
 
 @pytest.mark.slow
-def test_each_rank_runs_under_the_wrapper_and_ends_in_order(write, tmp_path, monkeypatch):
+def test_each_rank_runs_under_the_wrapper_and_ends_in_order(write, tmp_path, monkeypatch, few_samples):
     """A script stands in for rocprofv3: it runs the rank, and writes its file only if that exits by itself."""
     script = write(
         f"""
@@ -176,6 +176,6 @@ def test_the_busiest_link_is_a_pair_on_mi300x_and_a_port_on_h100():
 
 def test_the_projection_follows_the_routing():
     """Rank 1 sends its 64 rows of 2,000 bytes to rank 0, and gets them back."""
-    done = command("project", "--case", case(2, 1, 1000, 64, world_size=2, tokens="full", routing="one_expert"))
+    done = invoke("project", "--case", case(2, 1, 1000, 64, world_size=2, tokens="full", routing="one_expert"))
     assert done.returncode == 0 and "Projection, not a measurement" in done.stdout
     assert done.stdout.splitlines()[4].split()[-8:] == ["128", "kB", "2.00", "µs", "128", "kB", "284", "ns"]

@@ -4,7 +4,7 @@ import shutil
 import statistics
 
 import pytest
-from support import ROOT, assert_passed, command, run
+from support import ROOT, assert_passed, invoke, run
 
 from harness.errors import InputError
 from harness.judge.evaluate import evaluate
@@ -95,7 +95,7 @@ def test_a_broken_reference_is_never_the_authors_fault(write, tmp_path, old, new
 
 
 @pytest.mark.slow
-def test_it_is_timed_and_scored_as_its_task_says(write):
+def test_it_is_timed_and_scored_as_its_task_says(write, few_samples):
     report = run(write(SHIFT.replace("print", "str, ")), suite="benchmarks", problem=RING, mode=Mode.BENCHMARK)
     assert_passed(report)
     assert report.score_ns == pytest.approx(statistics.fmean(case.time_ns for case in report.cases))
@@ -103,7 +103,7 @@ def test_it_is_timed_and_scored_as_its_task_says(write):
 
 @pytest.mark.slow
 def test_its_reference_is_a_submission_too():
-    done = command("test", "reference", "--problem", STATS, "--device", "cpu")
+    done = invoke("test", "reference", "--problem", STATS, "--device", "cpu")
     assert done.returncode == 0 and "note: this problem has no judge.py" in done.stdout
 
 
