@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import shutil
 import textwrap
@@ -9,6 +10,17 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting tests imports torch and much more, whose objects the garbage collector would walk again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
@@ -86,6 +87,11 @@ def altered(tmp_path, shipped, file, old, new):
     assert old in text
     (folder / file).write_text(text.replace(old, new))
     return folder
+
+
+def heed_ctrl_c():
+    """A `preexec_fn`. Tests that run as a shell's background job ignore SIGINT, and so would their children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def eventually(condition, seconds=60):

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import EVAL, case, eventually, kernel
+from support import EVAL, case, eventually, heed_ctrl_c, kernel
 
 from harness.ranks.processes import descendants
 
@@ -38,7 +38,7 @@ def test_nothing_is_left(write, tmp_path, ending, code):
         arguments,
         env=os.environ | {"TMPDIR": str(scratch)},
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_ctrl_c,
     ) as judge:
         eventually(lambda: len(list(marks.iterdir())) == 4)
         started = descendants(judge.pid)

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import EVAL, case, eventually, invoke, kernel
+from support import EVAL, case, eventually, heed_ctrl_c, invoke, kernel
 
 from harness.judge import statistics
 from harness.judge.noise import differences
@@ -153,7 +153,8 @@ def test_watching_puts_the_failing_case_first_and_breaks_off_a_hung_run(write, t
     def finished(count):
         return lambda: log.read_text().count("waiting for a save") == count
 
-    with log.open("w") as output, subprocess.Popen([*EVAL, "test", entry, "--watch", *cases], stdout=output) as process:
+    arguments = [*EVAL, "test", entry, "--watch", *cases]
+    with log.open("w") as output, subprocess.Popen(arguments, stdout=output, preexec_fn=heed_ctrl_c) as process:
         try:
             eventually(finished(1))
             write("def custom_kernel(")
