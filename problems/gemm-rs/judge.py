@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from harness.judge.contract import JointCheck, Phase, Round, Work, each_rank
+from harness.judge.contract import JointCheck, Phase, Round, Work
 from harness.report import Spec
 
 from ..parallel import gemm
@@ -30,10 +30,9 @@ class Judge:
 
     def round(self, rng: np.random.Generator, vary_sizes: bool) -> Round:
         world_size, m, n, k = gemm.sizes(self._spec)
-        *streams, secret = rng.spawn(world_size + 1)
-        inputs = each_rank(lambda rank: gemm.draw(streams[rank], m, k // world_size), world_size)
+        inputs = [gemm.draw(rng, m, k // world_size) for _ in range(world_size)]
         bias = gemm.draw(rng, 1, n)[0] if self._spec["has_bias"] else None
-        check = functools.partial(gemm.Product(inputs, self.constants, bias, secret).check, 0)
+        check = functools.partial(gemm.Product(inputs, self.constants, bias, rng).check, 0)
         phase = Phase("gemm-rs", [{"input": own, "bias": bias} for own in inputs], JointCheck(check))
         # Inputs and weights are read, and the result is written: half a copy each.
         work = Work(m * k + n * k + m * n, even_links(world_size, 2 * m * n // world_size), 2 * m * n * k // world_size)

@@ -18,6 +18,7 @@ from harness.report import Spec
 from ..moe import values
 from ..moe.compare import Miss
 from ..moe.fuzzing import pick
+from ..parallel import blocks
 from ..parallel.arithmetic import chain_error
 from ..parallel.cases import draw_common_keys, draw_size, expect_divisible, token_count
 from ..parallel.placements import Output, distribute, field, split
@@ -75,7 +76,8 @@ def draw_case(rng: np.random.Generator) -> Spec:
 
 def draw_weights(cfg: Config, rng: np.random.Generator, has_ties: bool) -> Weights:
     def matrix(*shape: int, gain: float = 1) -> Tensor:
-        return values.fill_normal(rng, torch.empty(shape, dtype=cfg.in_dtype), gain / math.sqrt(shape[-1]))
+        rows, depth = math.prod(shape[:-1]), shape[-1]
+        return blocks.normal(rng, rows, depth, cfg.in_dtype, gain / math.sqrt(depth)).view(shape)
 
     experts, hidden, width = cfg.num_experts, cfg.hidden_dim, cfg.expert_dim
     # With ties, experts share their rows of the router in threes.
@@ -101,7 +103,7 @@ class Judge:
     def round(self, rng: np.random.Generator, vary_sizes: bool) -> Round:
         cfg = self._cfg
         tokens = token_count(int(self._spec["num_tokens"]), rng, vary_sizes)
-        x = values.normal(rng, tokens, cfg.hidden_dim, cfg.in_dtype)
+        x = blocks.normal(rng, tokens, cfg.hidden_dim, cfg.in_dtype)
         if self._spec["routing"] == "crowded":
             # Tokens that are nearly alike choose the same experts, and leave other ranks idle.
             x = x[0] + x / 16

@@ -4,11 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..parallel.blocks import linear
 from .task import Config, Weights
 
 
 def router_logits(weights: Weights, x: Tensor) -> Tensor:
-    return x.float() @ weights.router.float().T
+    return linear(x, weights.router)
 
 
 def layer(cfg: Config, weights: Weights, x: Tensor, indices: Tensor) -> Tensor:
@@ -28,5 +29,5 @@ def layer(cfg: Config, weights: Weights, x: Tensor, indices: Tensor) -> Tensor:
 
 
 def _swiglu(x: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
-    gate, up = (x @ gate_up.float().T).chunk(2, 1)
-    return (F.silu(gate) * up) @ down.float().T
+    gate, up = linear(x, gate_up).chunk(2, 1)
+    return linear(F.silu(gate) * up, down)

@@ -13,9 +13,9 @@ from torch.distributed.tensor import Shard
 from harness.judge.contract import Tree
 from harness.report import Spec
 
-from ..moe import values
 from ..moe.compare import Miss
 from ..moe.fuzzing import pick
+from . import blocks
 from .arithmetic import roundoff
 from .cases import draw_common_keys, draw_size
 from .placements import Output
@@ -32,7 +32,7 @@ def sizes(spec: Spec) -> tuple[int, int, int, int]:
 
 
 def draw(rng: np.random.Generator, rows: int, width: int) -> Tensor:
-    return values.uniform(rng, rows, width, DTYPE, BOUND)
+    return blocks.uniform(rng, rows, width, DTYPE, BOUND)
 
 
 def draw_case(rng: np.random.Generator, sharded: Sequence[str]) -> Spec:
@@ -80,7 +80,7 @@ class Product:
         bias = torch.zeros(()) if self.bias is None else self.bias[columns].float()
         expected = magnitudes = torch.zeros(())
         for x, weight in zip(self.inputs, self.weights, strict=True):
-            product = x[rows].float() @ weight[columns].float().T
+            product = blocks.linear(x[rows], weight[columns])
             expected, magnitudes = expected + product + bias, magnitudes + product.abs_() + bias.abs()
         usual_size = math.sqrt(self._depth) * BOUND**2 / 3
         return expected, roundoff(DTYPE) * ((len(self.inputs) + 2) * magnitudes + SPLIT_ROUNDINGS * usual_size)

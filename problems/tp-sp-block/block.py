@@ -4,39 +4,35 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..parallel.blocks import by_rows, linear
 from .task import Config, Weights
 
 
 def branches(cfg: Config, weights: Weights, x: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
     """What attention and the MLP add to `x` (S, H) at the positions `rows`: (R, H) each."""
-    x, positions = x.float(), torch.arange(len(x))
-    normed = _norm(cfg, x, weights.attention_norm)
-    q = _rotated(cfg, _heads(cfg, normed[rows], weights.q), rows)
-    k = _rotated(cfg, _heads(cfg, normed, weights.k), positions)
-    v = _heads(cfg, normed, weights.v)
+    positions, key_and_value = torch.arange(len(x)), torch.cat([weights.k, weights.v]).float()
+    q = linear(_norm(cfg, x[rows].float(), weights.attention_norm), weights.q)
+    k, v = by_rows(lambda some: _norm(cfg, some.float(), weights.attention_norm) @ key_and_value.T, x).chunk(2, 1)
+    q, k, v = _rotated(cfg, _heads(cfg, q), rows), _rotated(cfg, _heads(cfg, k), positions), _heads(cfg, v)
     is_ahead = positions > rows[:, None]
     mixed = [
         (group @ key.T * cfg.attention_multiplier).masked_fill_(is_ahead, -torch.inf).softmax(-1) @ value
         for group, key, value in zip(q.chunk(cfg.num_kv_heads), k, v, strict=True)
     ]
-    attention = _linear(torch.cat(mixed).transpose(0, 1).flatten(1), weights.o) * cfg.residual_multiplier
+    attention = linear(torch.cat(mixed).transpose(0, 1).flatten(1), weights.o) * cfg.residual_multiplier
 
     normed = _norm(cfg, x[rows] + attention, weights.mlp_norm)
-    hidden = F.silu(_linear(normed, weights.gate)) * _linear(normed, weights.up)
-    return attention, _linear(hidden, weights.down) * cfg.residual_multiplier
-
-
-def _linear(x: Tensor, weight: Tensor) -> Tensor:
-    return x @ weight.float().T
+    hidden = F.silu(linear(normed, weights.gate)) * linear(normed, weights.up)
+    return attention, linear(hidden, weights.down) * cfg.residual_multiplier
 
 
 def _norm(cfg: Config, x: Tensor, weight: Tensor) -> Tensor:
     return x * (x.square().mean(1, keepdim=True) + cfg.eps).rsqrt() * weight
 
 
-def _heads(cfg: Config, x: Tensor, weight: Tensor) -> Tensor:
+def _heads(cfg: Config, x: Tensor) -> Tensor:
     """(heads, tokens, head_dim)"""
-    return _linear(x, weight).view(len(x), -1, cfg.head_dim).transpose(0, 1)
+    return x.unflatten(1, (-1, cfg.head_dim)).transpose(0, 1)
 
 
 def _rotated(cfg: Config, heads: Tensor, positions: Tensor) -> Tensor:

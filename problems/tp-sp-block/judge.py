@@ -13,6 +13,7 @@ from harness.report import Spec
 
 from ..moe import values
 from ..moe.fuzzing import pick
+from ..parallel import blocks
 from ..parallel.arithmetic import chain_error, roundoff
 from ..parallel.cases import draw_common_keys, draw_size, even_links, expect_divisible, token_count
 from ..parallel.placements import Output, distribute, split
@@ -70,7 +71,7 @@ def draw_case(rng: np.random.Generator) -> Spec:
 
 def draw_weights(cfg: Config, rng: np.random.Generator) -> Weights:
     def matrix(outputs: int, inputs: int, gain: float = 1) -> Tensor:
-        return values.normal(rng, outputs, inputs, cfg.dtype, gain / math.sqrt(inputs))
+        return blocks.normal(rng, outputs, inputs, cfg.dtype, gain / math.sqrt(inputs))
 
     hidden, kv_width = cfg.hidden_dim, cfg.num_kv_heads * cfg.head_dim
     gain = math.sqrt(SCORE_DEVIATION / (cfg.attention_multiplier * math.sqrt(cfg.head_dim)))
@@ -93,7 +94,7 @@ class Judge:
     def round(self, rng: np.random.Generator, vary_sizes: bool) -> Round:
         cfg, world_size = self._cfg, self._world_size
         tokens = token_count(cfg.max_seq_len, rng, vary_sizes)
-        x = values.normal(rng, tokens, cfg.hidden_dim, cfg.dtype)
+        x = blocks.normal(rng, tokens, cfg.hidden_dim, cfg.dtype)
         inputs = [{"x": own, "seq_len": tokens} for own in split(x, PLACEMENTS["x"], world_size)]
         flops_each = 2 * (parameter_count(cfg) + tokens * cfg.hidden_dim)
         rows = secret_rows(rng, tokens, flops_each)
