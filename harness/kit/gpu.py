@@ -11,27 +11,51 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor
 
-from .cache import build_library
+from .cache import build_library, cached
 from .errors import Unsupported
 from .gpu_runtime import Runtime
 from .sources import INCLUDE, Sources
+
+# A smaller or odd size gets small pages, and so more misses of the GPU's TLB.
+_LARGE_PAGE = 2 << 20
 
 
 class Gpu:
     def __init__(self, kind: str) -> None:
         self.kind = kind
+        # Whether all ranks are on this one.
+        self.is_shared = False
+        # What this rank has allocated for symmetric heaps so far.
+        self.heap_bytes = 0
 
     @functools.cached_property
     def runtime(self) -> Runtime:
-        return Runtime(ctypes.CDLL(str(self._runtime_path())), "hip" if self.kind == "rocm" else "cuda")
+        prefix = "hip" if self.kind == "rocm" else "cuda"
+        return Runtime(ctypes.CDLL(str(self._runtime_path())), prefix, _LARGE_PAGE)
 
     def build(self, sources: Sources) -> ctypes.CDLL:
+        return build_library(self.compiler(), sources)
+
+    def compiler(self) -> list[str]:
+        """The start of the command that builds a library for this GPU."""
         properties = torch.cuda.get_device_properties(torch.cuda.current_device())
         if self.kind == "cuda":
-            return build_library(nvcc_command(f"sm_{properties.major}{properties.minor}"), sources)
+            return nvcc_command(f"sm_{properties.major}{properties.minor}")
         # Linked against the runtime that torch has loaded: a second one would not know torch's queues.
-        options = [f"--offload-arch={properties.gcnArchName}", "-fPIC", f"-L{self._runtime_path().parent}"]
-        return build_library([hipcc(), *options], sources)
+        # A wheel may have it only under a versioned name, which the linker does not look for.
+        runtime = self._runtime_path()
+        link = cached("libamdhip64.so", [str(runtime)], lambda path: path.symlink_to(runtime))
+        return [*self.hip_compiler(), f"--offload-arch={properties.gcnArchName}", "-fPIC", f"-L{link.parent}"]
+
+    def hip_compiler(self) -> list[str]:
+        """The one that came with torch's runtime, as in AMD's own wheels; else the system's."""
+        root = self._runtime_path().parent.parent
+        own = root / "bin/hipcc"
+        if not own.is_file():
+            return [hipcc()]
+        # Their clang does not look where those wheels keep the device libraries.
+        bitcode = root / "lib/llvm/amdgcn/bitcode"
+        return [str(own), f"--rocm-device-lib-path={bitcode}"] if bitcode.is_dir() else [str(own)]
 
     def last_wait(self) -> str:
         """The kernel and the line that waited last, where that is known."""
@@ -66,6 +90,14 @@ def required() -> Gpu:
     if _current is None:
         raise Unsupported("this needs a GPU; without one, pass --device emulated")
     return _current
+
+
+def count() -> int:
+    """How many real GPUs the runtime shows, which this starts.
+
+    Until then `torch.cuda.device_count` asks a management library, which reads `*_VISIBLE_DEVICES` in its own way.
+    """
+    return int(torch._C._cuda_getDeviceCount()) if torch.cuda.is_available() else 0
 
 
 def find_tool(name: str, variable: str, usual_home: str) -> str | None:

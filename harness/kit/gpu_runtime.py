@@ -13,9 +13,18 @@ class _Handle(ctypes.Structure):
 
 
 class Runtime:
-    def __init__(self, library: ctypes.CDLL, prefix: str) -> None:
+    def __init__(self, library: ctypes.CDLL, prefix: str, page_bytes: int = 1) -> None:
+        self._page_bytes = page_bytes
         self._library = library
         self._prefix = prefix
+
+    def in_whole_pages(self, nbytes: int) -> int:
+        return -(-max(nbytes, 1) // self._page_bytes) * self._page_bytes
+
+    def pci_address(self, device: int) -> str:
+        text = ctypes.create_string_buffer(32)
+        self.call("DeviceGetPCIBusId", text, len(text), device)
+        return text.value.decode()
 
     def allocate(self, nbytes: int, uncached: bool) -> int:
         pointer = c_void_p()

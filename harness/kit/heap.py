@@ -47,8 +47,10 @@ def symmetric_heap(nbytes: int, *, uncached: bool = False, huge_bytes: int = 0) 
         return SymmetricHeap(nbytes, [block.data_ptr() for block in blocks], blocks.__getitem__)
 
     runtime, rank = device.runtime, dist.get_rank()
-    own = runtime.allocate(max(nbytes, 1), uncached)
-    runtime.zero(own, max(nbytes, 1))
+    size = runtime.in_whole_pages(nbytes)
+    own = runtime.allocate(size, uncached)
+    device.heap_bytes += size
+    runtime.zero(own, size)
     torch.cuda.synchronize()
     handles = exchange(runtime.export(own))
     pointers = [own if peer == rank else runtime.open(handle) for peer, handle in enumerate(handles)]

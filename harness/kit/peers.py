@@ -44,7 +44,7 @@ class Peers:
     def resident_blocks(world_size: int) -> int:
         """How many blocks of a rank surely run at once: one per compute unit, or its share of a shared GPU's."""
         units = torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count
-        return max(1, int(units) // (1 if torch.cuda.device_count() >= world_size else world_size))
+        return max(1, int(units) // (world_size if gpu.required().is_shared else 1))
 
     def for_hip(self) -> int:
         """The address of an `arena::Peers`. Ask at every call, since the time allowed for waits changes."""

@@ -18,8 +18,10 @@ def activate() -> None:
     @functools.wraps(begin)
     def init_process_group(*arguments: Any, **named: Any) -> None:
         begin(*arguments, **named)
-        if gpu.on_gpu():
-            torch.cuda.set_device(dist.get_rank() % torch.cuda.device_count())
+        if device := gpu.current():
+            count = gpu.count()
+            torch.cuda.set_device(dist.get_rank() % count)
+            device.is_shared = count < dist.get_world_size()
 
     @functools.wraps(end)
     def destroy_process_group(group: Any = None) -> None:

@@ -107,16 +107,16 @@ class GpuHost:
         libraries, source = self.folder / "lib", HERE / "vendor_library.cpp"
         libraries.mkdir()
         emulator = shutil.copy(build.runtime()._name, libraries / "libemulator.so")
-        names = ["libamdhip64.so"] if self.kind == "rocm" else ["libcudart.so.12", "libcuda.so.1"]
+        names = ["libamdhip64.so.7", "libamdhip64.so"] if self.kind == "rocm" else ["libcudart.so.12", "libcuda.so.1"]
         command = [*cxx_compiler(), "-shared", "-fPIC", f"-DFOR_{self.kind.upper()}", str(source), "-Wl,-Bsymbolic"]
-        command += ["-Wl,--no-as-needed,-rpath,$ORIGIN", "-L.", f"-l:{emulator.name}"]
+        command += [f"-Wl,-soname,{names[0]}", "-Wl,--no-as-needed,-rpath,$ORIGIN", "-L.", f"-l:{emulator.name}"]
         built = cached(
             "vendor.so",
             [*command, source.read_bytes()],
             lambda out: run_compiler([*command, "-o", str(out)], libraries),
         )
-        for name in names:
-            shutil.copy(built, libraries / name)
+        shutil.copy(built, libraries / names[0])
+        (libraries / names[1]).symlink_to(names[0])
 
     def _write(self, name, text, mode=0o644):
         path = self.folder / name
