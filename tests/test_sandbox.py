@@ -2,11 +2,13 @@
 
 import os
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
 from support import ROOT, assert_passed, case, command, kernel, run
 
+from harness.ranks import namespaces, sandbox
 from harness.ranks.caps import Caps
 from harness.ranks.processes import descendants
 
@@ -75,6 +77,29 @@ def test_the_seed_is_nowhere_in_a_ranks_memory(write):
     assert_passed(run(write(kernel(before=search)), case(world_size=1), seed=SEED, sandbox=True))
 
 
+def test_it_sees_the_libraries_and_the_settings_of_a_vendors_image(write, tmp_path, monkeypatch):
+    libraries = [write("", "hpcx/lib/libmpi.so"), write("", "ucx/lib/libucp.so"), write("", "ompi-5/lib/libopen.so")]
+    secret = write("", "home/notes.txt")
+    (tmp_path / "ompi").symlink_to("ompi-5")
+    write(f"# a comment\n{tmp_path}/ucx/lib\n", "etc/ld.so.conf.d/ucx.conf")
+    monkeypatch.setattr(sandbox, "_LINKER_SETTINGS", tmp_path / "etc/ld.so.conf")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv(
+        "LD_LIBRARY_PATH", f"{tmp_path}/hpcx/lib::.:/:{tmp_path}/home:{ROOT}:{tmp_path}/ompi/lib:/usr/lib"
+    )
+    box = sandbox.Sandbox("vendor", Caps())
+    shown = [*libraries, f"{tmp_path}/ompi/lib/libopen.so"]
+    listing = subprocess.run(
+        [*box.command(), "ls", "-dU", *shown, secret, ROOT / "problems"], capture_output=True, text=True
+    )
+    assert listing.stdout.split() == shown
+
+    settings = {"GPU_MAX_HW_QUEUES", "AMD_LOG_LEVEL", "TORCH_NCCL_BLOCKING_WAIT", "TRITON_DEBUG", "ONE_SHOT_BYTES"}
+    others = {"GPU_CLOUD_API_KEY", "AMD_TOKEN", "TRITON_HOME", "AWS_REGION"}
+    inside = box.environment(dict.fromkeys([*settings, *others, "TRITON_CACHE_DIR"], "outside"))
+    assert {name for name, value in inside.items() if value == "outside"} == settings
+
+
 HOGS = {
     "memory": (
         "held = [torch.ones(50 << 20, dtype=torch.uint8) for _ in range(30)]; time.sleep(20)",
@@ -105,3 +130,20 @@ def test_a_sandbox_that_cannot_start_refuses_the_run(write, tmp_path):
     for path, advice in ((tmp_path / "bin", "user namespaces"), (tmp_path, "apt install bubblewrap")):
         done = command("test", entry, "--sandbox", env=os.environ | {"PATH": str(path)})
         assert done.returncode == 2 and advice in done.stderr and not (tmp_path / "ran").exists()
+
+
+REMEDIES = {
+    "Ubuntu 24.04": ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1", "profile bwrap /opt/bwrap flags"),
+    "Debian": ("proc/sys/kernel/unprivileged_userns_clone", "0", "kernel.unprivileged_userns_clone=1"),
+    "none allowed": ("proc/sys/user/max_user_namespaces", "0", "user.max_user_namespaces=15000"),
+    "Docker": (".dockerenv", "", "--security-opt seccomp=unconfined"),
+}
+
+
+@pytest.mark.parametrize("machine", REMEDIES)
+def test_the_remedy_is_the_one_for_what_forbids_user_namespaces(write, tmp_path, monkeypatch, machine):
+    setting, value, _ = REMEDIES[machine]
+    write(f"{value}\n", setting)
+    monkeypatch.setattr(namespaces, "_ROOT", tmp_path)
+    remedy = namespaces.remedy("/opt/bwrap")
+    assert [name for name, (_, _, words) in REMEDIES.items() if words in remedy] == [machine]

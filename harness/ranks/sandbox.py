@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import site
 import subprocess
@@ -13,25 +14,21 @@ from pathlib import Path
 from harness.catalog.paths import PACKAGE
 from harness.errors import InputError
 from harness.kit.cache import PREBUILT, cache_folder
+from harness.ranks import namespaces
 from harness.ranks.caps import Caps, exceeded, in_units
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys", "/opt/amdgpu")
 _SETTINGS = ("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release", "debian_version")
 _GPU_FILES = ("kfd", "dri", "nvidia*")
-_TOOL_HOMES = ("ROCM_PATH", "HIP_PATH", "CUDA_HOME")
+_TOOL_HOMES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH", "CUDA_HOME")
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL", "CXX", "MOE_ARENA_CLANG", "PYTHONUNBUFFERED", *_TOOL_HOMES)
 _PASSED_ON_PREFIXES = (
-    "CUDA_",
-    "HIP_",
-    "HSA_",
-    "ROCR_",
-    "NCCL_",
-    "RCCL_",
-    "GLOO_",
-    "OPENBLAS_",
-    "PYTORCH_",
-    "CPU_SIMD_",
+    *("CUDA_", "HIP_", "HSA_", "ROCR_", "GPU_", "AMD_", "NCCL_", "RCCL_", "GLOO_"),
+    *("OPENBLAS_", "PYTORCH_", "TORCH_", "TRITON_", "CPU_SIMD_", "ONE_SHOT_BYTES"),
 )
+# Folders that do not exist inside, and what may be a secret that only happens to start like a setting.
+_HELD_BACK = re.compile(r"^(TORCH|TRITON)_HOME$|TOKEN|SECRET|PASSWORD|_KEY")
+_LINKER_SETTINGS = Path("/etc/ld.so.conf")
 _SCRATCH_FOLDERS = ("/tmp", "/dev/shm")
 _BUILDS = "/builds"
 
@@ -51,7 +48,9 @@ class Sandbox:
         """What goes in front of the launcher's own command. Raises InputError where no sandbox can start."""
         bubblewrap = shutil.which("bwrap")
         if bubblewrap is None:
-            raise InputError("--sandbox needs bubblewrap; install it (`apt install bubblewrap`)")
+            raise InputError(
+                "--sandbox needs bubblewrap; install it (`apt install bubblewrap` or `dnf install bubblewrap`)"
+            )
         self.builds.mkdir(parents=True, exist_ok=True)
         command = [bubblewrap, "--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent"]
         command += ["--new-session", "--hostname", "localhost", *self._mounts(), "--chdir", "/"]
@@ -59,17 +58,14 @@ class Sandbox:
             [*command, "true"], capture_output=True, text=True, check=False, env={"PATH": os.defpath}
         )
         if trial.returncode != 0:
-            raise InputError(
-                f"the sandbox cannot start ({trial.stderr.strip()}). It needs user namespaces: in a container, pass "
-                "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
-                "systempaths=unconfined`; on a host, set the sysctl `user.max_user_namespaces` above 0 and, on Ubuntu, "
-                "`kernel.apparmor_restrict_unprivileged_userns` to 0"
-            )
+            raise InputError(f"the sandbox cannot start ({trial.stderr.strip()}). {namespaces.remedy(bubblewrap)}")
         return command
 
     def environment(self, outside: dict[str, str]) -> dict[str, str]:
         kept = {
-            name: value for name, value in outside.items() if name in _PASSED_ON or name.startswith(_PASSED_ON_PREFIXES)
+            name: value
+            for name, value in outside.items()
+            if (name in _PASSED_ON or name.startswith(_PASSED_ON_PREFIXES)) and not _HELD_BACK.search(name)
         }
         return kept | {
             "PYTHONPATH": os.pathsep.join(map(str, (PACKAGE.parent, *_package_folders()))),
@@ -98,12 +94,13 @@ class Sandbox:
             yield from ("--size", str(self.caps.disk_bytes), "--tmpfs", folder)
         for device in (str(found) for pattern in _GPU_FILES for found in Path("/dev").glob(pattern)):
             yield from ("--dev-bind", device, device)
-        tools = [*Path("/opt").glob("rocm*"), *filter(None, map(os.environ.get, _TOOL_HOMES))]
-        python = [sys.prefix, sys.base_prefix, Path(sys.executable).resolve(), *_package_folders(), PACKAGE]
-        for path in dict.fromkeys(map(str, (*_SYSTEM, *(f"/etc/{name}" for name in _SETTINGS), *tools, *python))):
-            yield from ("--ro-bind-try", path, path)
-        for hidden in filter(Path.is_dir, (PACKAGE / "judge", PACKAGE / "shipped")):
-            yield from ("--tmpfs", str(hidden), "--remount-ro", str(hidden))
+        readable = _readable()
+        for path in readable:
+            yield from ("--ro-bind-try", str(path), str(path))
+        for hidden in filter(Path.is_dir, (PACKAGE.resolve() / "judge", PACKAGE.resolve() / "shipped")):
+            for mount in (path for path in readable if hidden.is_relative_to(path.resolve())):
+                inside = str(mount / hidden.relative_to(mount.resolve()))
+                yield from ("--tmpfs", inside, "--remount-ro", inside)
         yield from (
             "--bind",
             str(self.builds),
@@ -114,6 +111,42 @@ class Sandbox:
         )
         # As root without capabilities, the kernel's settings could still be written through their file modes.
         yield from ("--ro-bind", "/proc/sys", "/proc/sys", "--remount-ro", "/dev", "--remount-ro", "/")
+
+
+def _readable() -> list[Path]:
+    """What is mounted read-only. A link is seen under both its names."""
+    tools = [*Path("/opt").glob("rocm*"), *filter(None, map(os.environ.get, _TOOL_HOMES)), *_library_folders()]
+    python = [sys.prefix, sys.base_prefix, sys.executable, *_package_folders(), *_environments_behind(), PACKAGE]
+    mounted = [Path(path) for path in (*_SYSTEM, *(f"/etc/{name}" for name in _SETTINGS))]
+    for wanted in (Path(str(each)) for each in (*python, *tools)):
+        for path in (wanted.absolute(), wanted.resolve()):
+            # Inside another mount it is already there, and bubblewrap may refuse to mount on a link.
+            if not any(map(path.is_relative_to, mounted)):
+                mounted = [other for other in mounted if not other.is_relative_to(path)] + [path]
+    return mounted
+
+
+def _environments_behind() -> list[Path]:
+    """The programs and libraries of each environment whose packages we use, such as an image's own behind a venv."""
+    libraries = [folder.parent.parent for folder in map(Path, _package_folders())]
+    return [lib.with_name(name) for lib in libraries if lib.name == "lib" for name in ("bin", "lib")]
+
+
+def _library_folders() -> list[Path]:
+    """Where the dynamic linker looks, since vendors' builds of torch link to an MPI or a UCX under /opt."""
+    named = [*os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)]
+    for settings in (_LINKER_SETTINGS, *sorted(_LINKER_SETTINGS.with_suffix(".conf.d").glob("*.conf"))):
+        with contextlib.suppress(OSError):
+            named += [line.partition("#")[0].strip() for line in settings.read_text(errors="replace").splitlines()]
+    # A careless entry must not open what the sandbox is there to hide.
+    private = [Path.home(), Path.cwd(), PACKAGE, cache_folder(), *map(Path, (*_SCRATCH_FOLDERS, "/proc", "/etc"))]
+    return [
+        folder
+        for folder in map(Path, named)
+        if folder.is_absolute()
+        and os.access(folder, os.R_OK | os.X_OK)
+        and not any(path.resolve().is_relative_to(folder.resolve()) for path in private)
+    ]
 
 
 def _package_folders() -> list[str]:
