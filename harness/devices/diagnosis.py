@@ -15,6 +15,7 @@ from harness.kit import gpu as kit_gpu
 from harness.kit.errors import Unsupported
 from harness.kit.native import cxx_compiler
 
+_USUAL_RANKS = 8
 _LINK_TEST_BYTES = 256 << 20
 # PCIe 5 reaches some 50 GB/s, so a slow link is told by its siblings, not by a fixed rate.
 _SLOW_SHARE_OF_BEST_LINK = 0.6
@@ -28,11 +29,17 @@ class Finding:
 
 
 def findings() -> Iterator[Finding]:
+    """All that can be told without starting ranks."""
+    yield from what_is_installed()
+    yield from links_between_gpus()
+
+
+def what_is_installed() -> Iterator[Finding]:
     memory = host.available_memory() / 2**30
     yield Finding(
         "CPU ranks", True, f"{host.processor()}, {host.cores()} cores, {memory:.0f} GiB free, torch {torch.__version__}"
     )
-    yield _probe("C++ kernels", lambda: cxx_compiler()[0])
+    yield _probe("C++ compiler", lambda: cxx_compiler()[0])
     yield _probe("emulated Triton", _triton)
     yield _probe("emulated HIP", _hip)
     yield _probe("compile for gfx942", _hip)
@@ -43,7 +50,7 @@ def findings() -> Iterator[Finding]:
         if device != kind:
             yield Finding(f"--device {device}", False, gpu.why_unavailable(device))
     if kind:
-        yield from _gpu_findings(kind)
+        yield _gpus(kind)
 
 
 def link_finding(rates: dict[tuple[int, int], float]) -> Finding:
@@ -54,17 +61,15 @@ def link_finding(rates: dict[tuple[int, int], float]) -> Finding:
     return Finding("links", not slow, words + (f"; slow: {', '.join(slow)}" if slow else ""))
 
 
-def _gpu_findings(kind: str) -> Iterator[Finding]:
-    count = torch.cuda.device_count()
-    hardware = GpuMachine(kind).describe(8)
-    sharing = "; 8 ranks will share the first" * hardware.shared_gpu
-    yield Finding(
-        f"--device {kind}",
-        True,
-        f"{count} × {hardware.gpu} ({hardware.architecture}), driver {hardware.driver}{sharing}",
-    )
-    yield _probe("HIP kernels on the GPU", kit_gpu.hipcc if kind == "rocm" else lambda: kit_gpu.nvcc_command("")[0])
-    pairs = list(itertools.permutations(range(count), 2))
+def _gpus(kind: str) -> Finding:
+    machine = GpuMachine(kind)
+    hardware = machine.describe(_USUAL_RANKS)
+    found = f"{kit_gpu.count()} × {hardware.kind}, driver {hardware.driver or 'unknown'}; key {hardware.key}"
+    return Finding(f"--device {kind}", True, "; ".join([found, *machine.caveats(_USUAL_RANKS)]))
+
+
+def links_between_gpus() -> Iterator[Finding]:
+    pairs = list(itertools.permutations(range(min(kit_gpu.count(), _USUAL_RANKS)), 2))
     if not pairs:
         return
     cut_off = [
@@ -76,6 +81,7 @@ def _gpu_findings(kind: str) -> Iterator[Finding]:
 
 
 def _copy_rate(source: int, target: int) -> float:
+    torch.cuda.set_device(source)
     sent = torch.ones(_LINK_TEST_BYTES, dtype=torch.uint8, device=source)
     received = torch.empty_like(sent, device=target)
     seconds = []
