@@ -32,8 +32,8 @@ format: .venv/.dev
 bench: .venv/.dev  ## Measure the speed targets; wants a quiet machine
 	$(PY) -m benchmarks.targets $(ONLY)
 
-gpu-check: .venv/.dev  ## The GPU tests and benchmarks; writes gpu-check.md
-	$(PY) -m benchmarks.gpu_check
+gpu-check: .venv/.core  ## The checks and benchmarks that need a GPU; writes gpu-check.md; options go into ARGS
+	$(PY) -m benchmarks.gpu_check $(ARGS)
 
 .venv/.core: $(SETUP)
 	scripts/make_env.sh

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from harness.catalog.paths import ROOT
-from harness.cli.results import new_table
-from harness.cli.text import make_console, three_digits
+from harness.cli.text import three_digits
 from harness.devices import host
 from harness.judge.evaluate import evaluate
 from harness.judge.request import Request
 from harness.ranks.processes import descendants
 from harness.report import Report, Verdict
+
+_ROW = "{:>10}  {:<14}  {:<6}  {}"
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,19 @@ def command_cost(*arguments: str) -> tuple[float, float]:
 
 
 def measure(groups: Sequence[Callable[[], Iterator[Figure]]]) -> None:
-    """Those that the command line names, or all."""
+    """Prints the figures of the groups that the command line names, or of all. Exits with 1 if one misses."""
     by_name = {group.__name__: group for group in groups}
     if unknown := set(sys.argv[1:]) - by_name.keys():
         sys.exit(f"unknown group {unknown.pop()}; choose from {', '.join(by_name)}")
-    table = new_table(f"{host.processor()}, {host.cores()} cores", "measured", "target", "")
+    print(f"{host.processor()}, {host.cores()} cores")
+    print(_ROW.format("measured", "target", "", ""), flush=True)
+    missed = []
     for name in sys.argv[1:] or by_name:
         print(f"measuring {name}", file=sys.stderr)
         for figure in by_name[name]():
             outcome = ("met" if figure.is_met else "MISSED") if figure.target else ""
-            table.add_row(figure.name, three_digits(figure.value), figure.target, outcome)
-    make_console().print(table)
+            print(_ROW.format(three_digits(figure.value), figure.target, outcome, figure.name), flush=True)
+            if not figure.is_met:
+                missed.append(figure.name)
+    if missed:
+        sys.exit(f"missed: {'; '.join(missed)}")

@@ -1,0 +1,93 @@
+"""`make gpu-check`, on stand-ins for a GPU host, and the exit code of `make bench`."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from gpu_stand_ins import GpuHost
+from support import ROOT, eventually
+
+from benchmarks.figures import Figure, measure
+from benchmarks.gpu_steps import all_steps
+from harness.judge.request import make_plan
+
+GPU_CHECK = [sys.executable, "-m", "benchmarks.gpu_check"]
+NOT_IN_THE_CORE_INSTALL = ("pytest", "hypothesis", "fastapi", "sqlalchemy", "transformers")
+
+
+def results(path):
+    return dict(re.findall(r"(?m)^\| (\S+) \| (passed|FAILED|HUNG|skipped|not run) \|", path.read_text()))
+
+
+@pytest.mark.parametrize("world_size", [None, 2])
+def test_every_step_asks_for_a_run_that_exists(tmp_path, world_size):
+    steps = all_steps(tmp_path, world_size)
+    assert len({step.name for step in steps}) == len(steps) > 50
+    plans = [make_plan(request) for step in steps for request in step.requests]
+    assert all(plan.tests or plan.benchmarks for plan in plans)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_without_a_gpu_it_stops_at_once(tmp_path):
+    done = subprocess.run([*GPU_CHECK, "--output", tmp_path / "out.md"], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 2 and "needs a GPU" in done.stderr and not (tmp_path / "out.md").exists()
+
+
+@pytest.mark.slow
+def test_it_passes_with_the_core_install_alone(tmp_path):
+    host, output = GpuHost(tmp_path / "host", "cuda", 2), tmp_path / "out.md"
+    for name in NOT_IN_THE_CORE_INSTALL:
+        (host.folder / f"site-packages/{name}.py").write_text("raise ImportError('not installed')")
+    names = ["doctor", "smoke/torch_collectives", "side-stream", "habit/wraps_the_process_group"]
+    command = [*GPU_CHECK, *names, "--world-size", "2", "--output", output]
+    done = subprocess.run(command, cwd=ROOT, env=host.environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert list(results(output).items()) == list(zip(names, ["passed", "passed", "passed", "skipped"], strict=True))
+    assert "[2/4] smoke/torch_collectives" in done.stdout and "| HIP kernels on the GPU | yes |" in output.read_text()
+
+
+@pytest.mark.slow
+def test_it_goes_on_after_a_step_that_hangs_or_fails_and_writes_as_it_goes(tmp_path):
+    host, output, pid = GpuHost(tmp_path / "host", "rocm", 2), tmp_path / "out.md", tmp_path / "pid"
+    with (host.folder / "site-packages/sitecustomize.py").open("a") as start:
+        start.write(
+            f"if 'smoke/hip_p2p' in sys.argv and '--as-step' in sys.argv: os.system('echo $$ > {pid}; exec sleep 300')\n"
+        )
+    (host.folder / "bin/hipcc").write_text("#!/bin/sh\necho 'error: no space left'; exit 1")
+    command = [
+        *GPU_CHECK,
+        "smoke/hip_p2p",
+        "template/hip",
+        "--world-size",
+        "2",
+        "--step-seconds",
+        "40",
+        "--output",
+        output,
+    ]
+    with subprocess.Popen(command, cwd=ROOT, env=host.environment, stdout=subprocess.DEVNULL) as process:
+        eventually(lambda: output.exists() and results(output), 120)
+        assert results(output) == {"smoke/hip_p2p": "HUNG", "template/hip": "not run"}
+    assert process.returncode == 1 and results(output) == {"smoke/hip_p2p": "HUNG", "template/hip": "FAILED"}
+    assert "error: no space left" in output.read_text()
+    status = Path(f"/proc/{pid.read_text().strip()}/status")
+    assert not status.exists() or "zombie" in status.read_text()
+
+
+def test_a_bench_prints_as_it_goes_and_fails_on_a_miss(monkeypatch, capsys):
+    def met():
+        yield Figure("first", 1, at_most=2)
+        assert re.search("met +first", capsys.readouterr().out)
+        yield Figure("without a target", 5)
+
+    def missed():
+        yield Figure("second", 1, at_least=2)
+
+    monkeypatch.setattr(sys, "argv", ["bench"])
+    measure([met])
+    with pytest.raises(SystemExit, match=r"^missed: second$"):
+        measure([missed, met])
