@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from harness.catalog.branches import branch_without_gpu, reached_without_gpu
 from harness.catalog.pack import FILES_TABLE, KIT_TABLE
 from harness.catalog.problems import Problem
 from harness.catalog.submissions import Submission
@@ -18,9 +19,13 @@ _SLOW_MODULES = {"triton": "triton.language", "cpp_extension": "torch.utils.cpp_
 
 def needs_gpu(submission: Submission, problem: Problem | None = None) -> bool:
     """A file that branches on whether there is a GPU, and goes on without one, does not need it."""
-    if problem and not problem.has_judge and "reference" in _imported_names(list(_nodes(submission.files))):
-        return reference_needs_gpu(problem) or _need_gpu(submission.files)
-    return _need_gpu(submission.files)
+    try:
+        if problem and not problem.has_judge and "reference" in _imported_names(_nodes(submission.files)):
+            return reference_needs_gpu(problem) or _need_gpu(submission.files)
+        return _need_gpu(submission.files)
+    except RecursionError:
+        # An expression too deep for us to follow. The emulated GPU runs either kind of file.
+        return True
 
 
 def reference_needs_gpu(problem: Problem) -> bool:
@@ -28,18 +33,30 @@ def reference_needs_gpu(problem: Problem) -> bool:
 
 
 def slow_imports(files: dict[str, str]) -> list[str]:
-    names = _imported_names(list(_nodes(files)))
+    names = _imported_names(_nodes(files))
     return [module for name, module in _SLOW_MODULES.items() if name in names]
 
 
 def _need_gpu(files: dict[str, str]) -> bool:
-    nodes = list(_nodes(files))
-    if any(map(_GPU_FILE.match, files)) or "triton" in _imported_names(nodes) or any(map(_has_kernels, nodes)):
+    nodes = _nodes(files)
+    if any(map(_GPU_FILE.match, files)) or any(map(_has_kernels, nodes)) or _requires_triton(nodes):
         return True
-    return any(map(_names_gpu, nodes)) and not any(map(_adapts_to_device, nodes))
+    if any(map(_moves_to_gpu_without_one, reached_without_gpu(list(_statements(files))))):
+        return True
+    uses_gpu = any(map(_names_gpu, nodes)) or _launches_triton(nodes)
+    return uses_gpu and not any(map(_adapts_to_device, nodes))
 
 
-def _nodes(files: dict[str, str]) -> Iterator[ast.AST]:
+def _nodes(files: dict[str, str]) -> list[ast.AST]:
+    """Without docstrings, which only talk about code, unless the file reads one."""
+    nodes = [node for statement in _statements(files) for node in ast.walk(statement)]
+    if any("__doc__" in text for text in files.values()):
+        return nodes
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)}
+    return [node for node in nodes if node not in docstrings]
+
+
+def _statements(files: dict[str, str]) -> Iterator[ast.AST]:
     """Also of the files that `pack` has put inside them, but not of the kit."""
     for name, text in files.items():
         try:
@@ -48,11 +65,42 @@ def _nodes(files: dict[str, str]) -> Iterator[ast.AST]:
                     case ast.Assign([ast.Name(table)], value) if table in (FILES_TABLE, KIT_TABLE):
                         packed = dict(ast.literal_eval(value)) if table == FILES_TABLE else {}
                         yield from (ast.Constant(name) for name in packed)
-                        yield from _nodes({str(name): str(text) for name, text in packed.items()})
+                        yield from _statements({str(name): str(text) for name, text in packed.items()})
                     case _:
-                        yield from ast.walk(statement)
+                        yield statement
         except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
             continue  # The ranks will report it.
+
+
+def _requires_triton(nodes: list[ast.AST]) -> bool:
+    """Whether it is imported anywhere but in a `try` that goes on without it."""
+    optional = {inner for node in nodes if _goes_on_after_failure(node) for inner in ast.walk(node)}
+    return "triton" in _imported_names([node for node in nodes if node not in optional])
+
+
+def _goes_on_after_failure(node: ast.AST) -> bool:
+    return isinstance(node, ast.Try) and any(not isinstance(each.body[-1], ast.Raise) for each in node.handlers)
+
+
+def _launches_triton(nodes: list[ast.AST]) -> bool:
+    """A launch is written `kernel[grid](…)`."""
+    has_launch = any(isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript) for node in nodes)
+    return has_launch and "triton" in _imported_names(nodes)
+
+
+def _moves_to_gpu_without_one(node: ast.AST) -> bool:
+    """As in `if not x.is_cuda: x = x.cuda()`, which asks for the device only to insist on a GPU."""
+    return any(map(_is_move_to_gpu, reached_without_gpu(branch_without_gpu(node) or [])))
+
+
+def _is_move_to_gpu(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call):
+        return False
+    if isinstance(node.func, ast.Attribute) and node.func.attr == "cuda":
+        return True
+    arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
+    texts = [each.values[0] if isinstance(each, ast.JoinedStr) and each.values else each for each in arguments]
+    return any(_is_text(text, _CUDA_DEVICE) for text in texts)
 
 
 def _has_kernels(node: ast.AST) -> bool:
@@ -80,6 +128,8 @@ def _adapts_to_device(node: ast.AST) -> bool:
     if not isinstance(node, ast.If | ast.IfExp | ast.Assign):
         return False
     if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise):
+        return False
+    if _moves_to_gpu_without_one(node):
         return False
     question = ast.unparse(node.value if isinstance(node, ast.Assign) else node.test)
     return re.search(r"cuda\.is_available\(|\.is_cuda\b|\.type [=!]= '(cuda|cpu)'", question) is not None

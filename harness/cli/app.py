@@ -9,12 +9,10 @@ from typing import NoReturn
 
 import typer
 
-from harness.cli import admin, authoring, compiling, doctor, projecting, serving, submitting, sweeping
-from harness.cli.running import run_command
+from harness.cli import admin, authoring, compiling, doctor, projecting, running, serving, submitting, sweeping
 from harness.cli.text import harmless
 from harness.errors import InputError
 from harness.popcorn import evaluator
-from harness.report import Mode
 
 BAD_INPUT, FAULT = 2, 3
 
@@ -26,15 +24,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("test", help="Check a submission on the problem's gating suites.")(run_command(Mode.TEST))
-app.command("benchmark", help="Check and time a submission.")(run_command(Mode.BENCHMARK))
-app.command("leaderboard", help="The ranked run: the tests, then the benchmarks over several launches.")(
-    run_command(Mode.LEADERBOARD)
-)
-app.command("profile", help="Show where the time goes, and write a timeline of all ranks.")(run_command(Mode.PROFILE))
-app.command(
-    "compare", help="Time submissions side by side, or read saved reports, and say which differences are real."
-)(run_command(Mode.BENCHMARK, comparing=True))
+app.command("test")(running.test)
+app.command("benchmark")(running.benchmark)
+app.command("leaderboard")(running.leaderboard)
+app.command("profile")(running.profile)
+app.command("compare")(running.compare)
 app.command("sweep")(sweeping.sweep)
 app.command("project")(projecting.project)
 app.command("list")(authoring.list_everything)

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from harness.catalog.cases import CaseBook
+from harness.catalog.cases import Case, CaseBook
 from harness.catalog.problems import DEFAULT_PROBLEM, find_problem
 from harness.catalog.shapes import load_shapes
 from harness.cli.results import show_table
 from harness.cli.running import CaseOption, ShapesOption, SuiteOption
-from harness.cli.text import make_console
+from harness.cli.text import make_console, one_line
 from harness.report import CaseReport
 from harness.views import tables
 
@@ -24,12 +24,31 @@ def project(
     """Project the time that a case's traffic needs on the links of 8 MI300X and 8 H100. Nothing is measured."""
     book = CaseBook(find_problem(problem), load_shapes(shapes))
     cases = [*(book.suite(suite) if suite else []), *(each for line in case or () for each in book.parse(line))]
-    cases = cases or book.suite(book.problem.on_cpu.get("benchmarks", "benchmarks"))
     from harness.judge.projection import beside_published, draw_traffic
 
+    too_large: list[Case] = []
+    if not cases:
+        cases = book.suite("benchmarks")
+        too_large = _too_large_to_draw(book, cases)
+        cases = [each for each in cases if each not in too_large]
     drawn = [CaseReport(each.name, each.spec, traffic_bytes=draw_traffic(book, each, seed)) for each in cases]
     console = make_console()
-    if (projection := tables.projection(drawn)) is None:
+    if (projection := tables.projection(drawn)) is None and drawn:
         console.print("Nothing has to cross a link.")
     show_table(console, projection)
+    for each in too_large:
+        console.print(
+            one_line(f"note: {each.name} is left out, since its inputs do not fit into this machine's memory")
+        )
     show_table(console, tables.published(beside_published(book, seed)))
+
+
+def _too_large_to_draw(book: CaseBook, cases: list[Case]) -> list[Case]:
+    """The benchmarks are sized for GPUs, and finding a case's traffic draws all of its inputs here."""
+    from harness.devices import host
+    from harness.judge.rules import load_rules
+
+    if not book.problem.has_judge:
+        return []
+    rules = load_rules(book.problem)
+    return [case for case in cases if rules.memory_needed(case.spec) > host.available_memory()]

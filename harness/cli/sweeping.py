@@ -14,10 +14,11 @@ from harness.catalog.cases import Case, split_line
 from harness.catalog.problems import Problem
 from harness.catalog.values import Field
 from harness.cli import files, running
+from harness.cli.presenting import write_json
 from harness.cli.results import show_verdict
 from harness.cli.text import make_console, one_line
 from harness.errors import InputError, unknown
-from harness.judge.request import Request, make_plan
+from harness.judge.request import Plan, Request, make_plan
 from harness.report import Mode, Verdict
 from harness.views.sweep import METRICS, Sweep
 
@@ -52,7 +53,7 @@ def sweep(
     for path in filter(None, (html, csv, json_path)):
         files.check_writable(path)
     request = Request(submissions=submissions, mode=Mode.BENCHMARK, problem=problem, device=device, shapes=shapes)
-    plan = make_plan(request).for_cpu()
+    plan = _for_its_device(make_plan(request))
     key, values = _parse_vary(vary, plan.problem, plan.benchmarks[0])
     others = split_line(plan.benchmarks[0].line if case is None else case, "--case")
     kept = [f"{name}: {field.text}" for name, field in others.items() if name != key]
@@ -62,7 +63,7 @@ def sweep(
         raise InputError("--case: a sweep takes one model, not a family")
     console = make_console()
     result = Sweep(key, values, running.evaluate_with_progress(console, request))
-    running.write_json(json_path, list(result.reports))
+    write_json(json_path, list(result.reports))
     if csv:
         files.write(csv, result.as_csv(), overwrite=True)
     if html:
@@ -71,6 +72,15 @@ def sweep(
         files.write(html, sweep_page(result), overwrite=True)
     _show(console, result)
     raise typer.Exit(max(report.verdict.exit_code for report in result.reports))
+
+
+def _for_its_device(plan: Plan) -> Plan:
+    """With the problem's smaller suites only where the ranks will run on the CPU."""
+    if not plan.problem.on_cpu:
+        return plan
+    from harness.devices import find_machine
+
+    return plan.for_cpu() if find_machine(plan.device).name == "cpu" else plan
 
 
 def _parse_vary(text: str, problem: Problem, example: Case) -> tuple[str, list[str]]:
@@ -107,12 +117,18 @@ def _show(console: Console, result: Sweep) -> None:
         for position, value in enumerate(result.values):
             for index, (name, points) in enumerate(series):
                 point, colour = points[position], _COLOURS[index] if index < len(result.reports) else "dim"
-                bar = Text("█" * round(_BAR_WIDTH * (point or 0) / largest) or "▏" * bool(point), colour)
-                table.add_row(
-                    one_line(value) * (index == 0), one_line(name), metric.words(point) if point else "–", bar
-                )
+                label = one_line(value) if index == 0 else ""
+                if point:
+                    table.add_row(label, one_line(name), metric.words(point), Text(_bar(point / largest), colour))
+                else:
+                    table.add_row(label, one_line(name), "–", "")
         console.print(table)
     for report in result.reports:
         if report.verdict != Verdict.PASS or report.emulated:
             console.print(f"\n{one_line(report.submission.name)}", style="bold")
             show_verdict(console, report)
+
+
+def _bar(share: float) -> str:
+    """Never empty, so that a small figure differs from none."""
+    return "█" * round(_BAR_WIDTH * share) or "▏"

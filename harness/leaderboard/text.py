@@ -2,12 +2,9 @@
 
 import time
 
+from harness.views.text import printable
 
-def printable(text: str, keep: str = "\n\t") -> str:
-    """Control characters are spelt out: PostgreSQL refuses some, and popcorn-cli prints what it is sent."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
+__all__ = ["iso_moment", "moment", "printable"]
 
 
 def moment(seconds: float) -> str:

@@ -25,9 +25,10 @@ def objections(submission: Submission, packed: str, file_name: str) -> Iterator[
         if _FORBIDDEN_WORD in line.lower()
     ]
     if _FORBIDDEN_WORD in packed.lower():
-        more = f" and {len(places) - _PLACES_SHOWN} more" * (len(places) > _PLACES_SHOWN)
         shown = ", ".join(places[:_PLACES_SHOWN]) or "a file's name"
-        yield f"kernelbot refuses any file with the word {_FORBIDDEN_WORD!r}, even in a comment; see {shown}{more}"
+        if len(places) > _PLACES_SHOWN:
+            shown += f" and {len(places) - _PLACES_SHOWN} more"
+        yield f"kernelbot refuses any file with the word {_FORBIDDEN_WORD!r}, even in a comment; see {shown}"
     yield from _of_directives(submission)
 
 

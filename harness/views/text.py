@@ -1,13 +1,24 @@
-"""Other people's text, made fit for a terminal or a spreadsheet."""
+"""Other people's text, made fit for a terminal, a database or a spreadsheet."""
 
-import re
+import unicodedata
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control and format characters, halves of surrogate pairs, and the separators of lines and paragraphs.
+_UNSAFE_CATEGORIES = ("Cc", "Cf", "Cs", "Zl", "Zp")
+# Format characters, but ordinary in Persian and in emoji.
+_JOINERS = "\u200c\u200d"
+
+
+def printable(text: str, keep: str = "\n\t") -> str:
+    """Spells out the characters that could control a terminal, hide text or be refused by PostgreSQL."""
+    if text.isprintable():
+        return text
+    unsafe = {c for c in set(text) if unicodedata.category(c) in _UNSAFE_CATEGORIES} - set(keep + _JOINERS)
+    return text.translate({ord(c): c.encode("unicode_escape").decode() for c in unsafe})
 
 
 def harmless(text: str) -> str:
-    """Control characters are spelt out, so that they cannot move the cursor or recolour the report."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+    """A program's output, `printable` and with plain line ends."""
+    return printable(text.replace("\r\n", "\n"))
 
 
 def one_line(text: str) -> str:

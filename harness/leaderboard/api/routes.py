@@ -22,7 +22,7 @@ from harness.leaderboard.store.database import Database
 from harness.leaderboard.store.schema import Submission
 from harness.leaderboard.text import iso_moment
 from harness.leaderboard.uploads import Intake, parse_mode, read_form
-from harness.popcorn.client import TOKEN_HEADER
+from harness.popcorn import TOKEN_HEADER
 
 _POLL_SECONDS = 0.5
 _KEEP_ALIVE_SECONDS = 15

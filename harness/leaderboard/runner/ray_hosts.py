@@ -91,7 +91,7 @@ def live_hosts(device: str) -> dict[str, RayHost]:
     sharing = Counter(node["NodeManagerHostname"] for node in nodes)
     return {
         node["NodeID"]: RayHost(
-            node["NodeManagerHostname"] + f"-{node['NodeID'][:6]}" * (sharing[node["NodeManagerHostname"]] > 1),
+            _name(node, shares_host=sharing[node["NodeManagerHostname"]] > 1),
             device,
             node["NodeID"],
             node["Resources"]["CPU"],
@@ -99,6 +99,11 @@ def live_hosts(device: str) -> dict[str, RayHost]:
         )
         for node in nodes
     }
+
+
+def _name(node: dict[str, Any], shares_host: bool) -> str:
+    host_name: str = node["NodeManagerHostname"]
+    return f"{host_name}-{node['NodeID'][:6]}" if shares_host else host_name
 
 
 def _describe_here(name: str, device: str) -> Iterator[Description | InputError]:
