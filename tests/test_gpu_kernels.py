@@ -66,6 +66,6 @@ def test_a_broken_kernel_is_caught(tmp_path, name, file, old, new, verdict):
 def test_a_wait_that_runs_out_names_the_missing_rank(tmp_path, name):
     launch = "    exchange.launch(library.all2all" if name == "hip_p2p" else "    exchange.launch(all2all"
     folder = altered(tmp_path, name, "submission.py", launch, f"    while data[2] == 1: pass\n{launch}")
-    report = run(folder, case(world_size=2), timeout=15)
+    report = run(folder, case(world_size=2), timeout=6 if name == "hip_p2p" else 15)
     assert (report.verdict, report.rank) == ("timeout", 1)
     assert re.search(r"rank 0 gave up waiting for rank 1 in kernel all2all_kernel.* at .*:\d+", report.message)

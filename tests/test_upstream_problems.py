@@ -1,14 +1,17 @@
 """Problem folders in GPU MODE's layout, judged by their own reference on ranks of its own."""
 
+import contextlib
 import shutil
 import statistics
 
 import pytest
-from support import ROOT, assert_passed, invoke, run
+from launchers import evaluate
+from support import ROOT, assert_passed, command, run
 
 from harness.errors import InputError
-from harness.judge.evaluate import evaluate
+from harness.judge import oracle
 from harness.judge.request import Request, make_plan
+from harness.ranks.launch import Launcher
 from harness.report import Mode
 
 UPSTREAM = ROOT / "tests/problems/upstream"
@@ -34,6 +37,15 @@ def custom_kernel(data):
     assert given["first_row"].data_ptr() == matrix.data_ptr() and not given["shape"].is_cuda
     return sums.copy_(matrix.sum(1)), matrix.amax(1)
 """
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_launcher_for_the_references():
+    """Each run in this process forks its reference's ranks from it, and leaves it open."""
+    with contextlib.closing(Launcher()) as launcher, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(launcher, "close", lambda: None)
+        patch.setattr(oracle, "Launcher", lambda: launcher)
+        yield
 
 
 def changed(tmp_path, problem, file, old, new):
@@ -103,7 +115,7 @@ def test_it_is_timed_and_scored_as_its_task_says(write, few_samples):
 
 @pytest.mark.slow
 def test_its_reference_is_a_submission_too():
-    done = invoke("test", "reference", "--problem", STATS, "--device", "cpu")
+    done = command("test", "reference", "--problem", STATS, "--device", "cpu")
     assert done.returncode == 0 and "note: this problem has no judge.py" in done.stdout
 
 
