@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 from harness.catalog import upstream
 from harness.catalog.problems import Problem
@@ -42,19 +43,17 @@ class CaseBook:
 
     @property
     def suites(self) -> dict[str, Node]:
-        if not self.problem.has_judge:
-            return self.problem.own_suites
-        return self.problem.own_suites | self.shapes.suites.get(self.problem.name.lower(), {})
+        return self._notation.suites()
 
     def suite(self, name: str) -> list[Case]:
         listing = self.suites.get(name.strip().lower())
         if listing is None:
             raise InputError(f"{self.problem.name}: {unknown('suite', name, self.suites)}")
         cases: list[Case] = []
-        fields_of = Node.fields if self.problem.has_judge else upstream.fields_of
+        notation = self._notation
         for item in listing.items():
-            fields = fields_of(item) if item.is_mapping else split_line(item.text(), item.place)
-            cases += self._expand(fields, item.place)
+            fields = notation.fields_of(item) if item.is_mapping else split_line(item.text(), item.place)
+            cases += notation.expand(fields, item.place)
             if len(cases) > MAX_CASES:
                 listing.fail(f"suite {name} has more than the limit of {MAX_CASES} cases")
         if not cases:
@@ -62,11 +61,66 @@ class CaseBook:
         return cases
 
     def parse(self, line: str, place: str = "--case") -> list[Case]:
-        return self._expand(split_line(line, place), place)
+        return self._notation.expand(split_line(line, place), place)
 
-    def _expand(self, fields: dict[str, Field], place: str) -> list[Case]:
-        if self.problem.parameters is not None:
-            return [self._upstream_case(fields, self.problem.parameters, place)]
+    @property
+    def _notation(self) -> "_Notation":
+        if self.problem.parameters is None:
+            return _DeclaredKeys(self.problem, self.shapes, self.world_size)
+        return _ReferenceParameters(self.problem, self.problem.parameters, self.world_size)
+
+
+class _Notation(Protocol):
+    """How one kind of problem writes its cases."""
+
+    def suites(self) -> dict[str, Node]: ...
+
+    def fields_of(self, item: Node) -> dict[str, Field]: ...
+
+    def expand(self, fields: dict[str, Field], place: str) -> list[Case]: ...
+
+
+@dataclass(frozen=True)
+class _ReferenceParameters:
+    """In GPU MODE's folders, a case is the arguments of the reference's `generate_input`."""
+
+    problem: Problem
+    parameters: upstream.Parameters
+    world_size: int | None
+
+    def suites(self) -> dict[str, Node]:
+        return self.problem.own_suites
+
+    def fields_of(self, item: Node) -> dict[str, Field]:
+        return upstream.fields_of(item)
+
+    def expand(self, fields: dict[str, Field], place: str) -> list[Case]:
+        """As in GPU MODE's evaluator, a case without `world_size` is for one GPU."""
+        if self.world_size is not None:
+            fields = fields | {"world_size": Field(str(self.world_size), "--world-size")}
+        spec = self.parameters.spec(fields, place)
+        for name in spec.keys() & {"world_size", "seed"}:
+            spec[name] = self.problem.case_keys[name].parse(fields[name])
+        line = "; ".join(f"{name}: {value}" for name, value in spec.items())
+        name = " ".join(f"{name}={value}" for name, value in spec.items() if name != "seed")
+        return [Case(name or "default", {"world_size": 1} | spec, None, line, place)]
+
+
+@dataclass(frozen=True)
+class _DeclaredKeys:
+    """In our own problems, a case has the keys of `task.yml`, and may take their values from a model."""
+
+    problem: Problem
+    shapes: Shapes
+    world_size: int | None
+
+    def suites(self) -> dict[str, Node]:
+        return self.problem.own_suites | self.shapes.suites.get(self.problem.name.lower(), {})
+
+    def fields_of(self, item: Node) -> dict[str, Field]:
+        return item.fields()
+
+    def expand(self, fields: dict[str, Field], place: str) -> list[Case]:
         own = {key: value for key, value in fields.items() if key not in _SOURCES}
         if "model" in fields and "family" in fields:
             raise InputError(f"{place}: give a model or a family, not both")
@@ -103,17 +157,6 @@ class CaseBook:
         changed = (name for name in keys if name in fields and name != "seed")
         labels = [keys[name].label(case.spec[name]) for name in changed]
         return replace(case, name=" ".join([f"{model.name}-like", *labels]))
-
-    def _upstream_case(self, fields: dict[str, Field], parameters: upstream.Parameters, place: str) -> Case:
-        """As in GPU MODE's evaluator, a case without `world_size` is for one GPU."""
-        if self.world_size is not None:
-            fields = fields | {"world_size": Field(str(self.world_size), "--world-size")}
-        spec = parameters.spec(fields, place)
-        for name in spec.keys() & {"world_size", "seed"}:
-            spec[name] = self.problem.case_keys[name].parse(fields[name])
-        line = "; ".join(f"{name}: {value}" for name, value in spec.items())
-        name = " ".join(f"{name}={value}" for name, value in spec.items() if name != "seed")
-        return Case(name or "default", {"world_size": 1} | spec, None, line, place)
 
     def _describes(self, model: Model, spec: Spec, as_far_as_known: bool = False) -> bool:
         """A problem may have only some of a model's keys. They cannot tell a model, but can confirm one."""

@@ -41,7 +41,7 @@ def _about_board(session: Session, board: Board) -> Iterator[str]:
             yield f"{title}: {change}, so its jobs wait. To begin its ranking anew, run {rejudge}."
     elif count := series.count_outdated(session, board):
         entries = counted(count, "entry", "entries")
-        yield f"{title}: {entries} left the ranking when its timing or machines changed. To time anew, run {rejudge}."
+        yield f"{title}: {entries} left the ranking when its timing or machines changed; run {rejudge}."
     if board.anchor_trouble:
         yield (
             f"{title}: in the latest ranked run, {board.anchor_trouble}. "

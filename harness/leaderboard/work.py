@@ -52,8 +52,3 @@ class Description:
     readable: list[str]
     # Of the shipped problems, by name.
     problem_versions: dict[str, int] = field(default_factory=dict)
-
-
-def kind_of(hardware: Hardware) -> str | None:
-    """What machines of one hardware key must have in common to share a ranking."""
-    return hardware.kind or hardware.gpu

@@ -80,6 +80,7 @@ def test_the_ratio_to_the_anchor_ranks_and_the_raw_times_are_kept(arena):
     for path in ("/boards/relay/CPUx2", f"/entries/{busy}"):
         page = api.get(path).text
         assert all(figure in page for figure in ("1.50 µs", "1.500×", "4.50 µs", "450×", "1.00 µs")), path
+    assert "limit 3 ns" in api.get("/boards/relay/CPUx2").text
 
     arena.load(deadline=time.time() - 1, problem=replace(find_problem(RELAY), files={}))
     arena.on_board(finals.begin)

@@ -21,7 +21,7 @@ from harness.leaderboard.store.database import Database, now
 from harness.leaderboard.store.leases import Lease, Setback
 from harness.leaderboard.store.schema import Machine
 from harness.leaderboard.text import printable
-from harness.leaderboard.work import Description, Entry, Order, Outcome, Progress, kind_of
+from harness.leaderboard.work import Description, Entry, Order, Outcome, Progress
 from harness.report import Mode, Verdict
 
 SELF_CHECK = Order(DEFAULT_PROBLEM, None, Mode.TEST, [Entry(REFERENCE, None)], suite="smoke")
@@ -55,7 +55,7 @@ class Runner:
         with contextlib.suppress(_Interrupted):
             self._mark = self._write(lambda session: machines.register(session, name, self._description))
             hardware = self._description.hardware
-            log.info("%s judges as %s: %s", name, hardware.key, kind_of(hardware))
+            log.info("%s judges as %s: %s", name, hardware.key, hardware.kind)
         while not self._stop.is_set():
             try:
                 if not self._step():
@@ -161,8 +161,8 @@ class Runner:
         before, present = self._description.hardware, outcome.reports[0].hardware
         if present.key not in self._description.keys.values():
             return Outcome(fault=f"it was {before.key}, and now runs as {present.key}", is_unfit=True)
-        if kind_of(present) != kind_of(before):
-            cause = f"it was {kind_of(before)}, and is now {kind_of(present)}; start its runner again"
+        if present.kind != before.kind:
+            cause = f"it was {before.kind}, and is now {present.kind}; start its runner again"
             return Outcome(fault=cause, is_unfit=True)
         return outcome
 

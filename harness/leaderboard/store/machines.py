@@ -11,7 +11,7 @@ from harness.errors import InputError, unknown
 from harness.leaderboard.store import queue
 from harness.leaderboard.store.database import now
 from harness.leaderboard.store.schema import FIRST_RELEASE_SERIES, Board, Job, Machine
-from harness.leaderboard.work import Description, kind_of
+from harness.leaderboard.work import Description
 
 SIGN_OF_LIFE_SECONDS = 10
 _SILENCE_SECONDS = 4 * SIGN_OF_LIFE_SECONDS
@@ -23,7 +23,7 @@ def register(session: Session, name: str, description: Description) -> str:
     machine.runner, machine.seen_at = secrets.token_hex(8), now(session)
     machine.hardware = dataclasses.asdict(description.hardware)
     machine.hardware_keys = [hardware_key(key) for key in description.keys.values()]
-    machine.kind, machine.problem_versions = kind_of(description.hardware), description.problem_versions
+    machine.kind, machine.problem_versions = description.hardware.kind, description.problem_versions
     machine.wants_check = machine.set_aside_for is not None
     session.add(machine)
     return machine.runner

@@ -37,7 +37,7 @@ def record(session: Session, job: Job, outcome: Outcome) -> None:
             submission.review = PENDING
         standings.recount(session, submission)
         # An author's report may have caveats about their own file, so the board takes the reference's.
-        if report and submission.user_id is None:
+        if report and submission.user_id is None and report.verdict != Verdict.FAULT:
             board.caveats = [printable(caveat) for caveat in report.caveats]
         if result.score_ns and submission.user_id is not None:
             _ask_for_reference(session, board)

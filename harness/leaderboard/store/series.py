@@ -11,7 +11,6 @@ from harness.catalog.hardware import hardware_key
 from harness.leaderboard.store import finals
 from harness.leaderboard.store.schema import FIRST_RELEASE_SERIES, OPEN, Board, Job, Submission
 from harness.leaderboard.text import printable
-from harness.leaderboard.work import kind_of
 from harness.report import Mode, Report, Verdict
 
 
@@ -49,7 +48,7 @@ def admit(board: Board, report: Report) -> str | None:
     """Lets a ranked run into the board's series, or says why the machine's run cannot be ranked there."""
     if not _has_score_for(board, report):
         return None
-    kind, anchored = kind_of(report.hardware), report.anchored
+    kind, anchored = report.hardware.kind, report.anchored
     if kind and board.series == FIRST_RELEASE_SERIES:
         return "the board's scores were timed by an earlier release"
     if board.machine_kind not in (None, kind):

@@ -57,7 +57,8 @@ def ranking(database: Store, name: str, gpu: str, number: PageNumber = 1, token:
         shapes = leaders[0].cases if leaders else []
         reference, records = rankings.reference(session, board), rankings.records(session, board)
         limit_ns = limit_of(shapes, board, leaders[0].raw_ns) if leaders else None
-        marks = {"reference": reference.score_ns if reference else None, "limit": limit_ns}
+        limit_score_ns = _on_scale_of(leaders[0], limit_ns) if leaders else None
+        marks = {"reference": reference.score_ns if reference else None, "limit": limit_score_ns}
         size = rankings.size(session, board)
         return page(
             "ranking.html",
@@ -68,6 +69,7 @@ def ranking(database: Store, name: str, gpu: str, number: PageNumber = 1, token:
             own=rankings.row_of(session, board, user.id) if user else None,
             shapes=shapes,
             limit_ns=limit_ns,
+            limit_score_ns=limit_score_ns,
             reference=reference,
             size=size,
             number=number,
@@ -212,6 +214,13 @@ def sign_out() -> Response:
     response = RedirectResponse("/", HTTPStatus.SEE_OTHER)
     response.delete_cookie(_COOKIE)
     return response
+
+
+def _on_scale_of(row: rankings.Row, measured_ns: float | None) -> float | None:
+    """A time from the row's run, scaled as its score is. Without an anchor that changes nothing."""
+    if not (measured_ns and row.score_ns and row.raw_ns):
+        return None
+    return measured_ns * row.score_ns / row.raw_ns
 
 
 def _user(session: Session, token: str | None) -> User | None:
