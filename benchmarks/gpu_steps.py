@@ -92,12 +92,16 @@ class Step:
     environment: dict[str, str] = field(default_factory=dict)
     # May raise `Skipped`.
     precondition: Callable[[], None] = lambda: None
+    needs_a_gpu_each: bool = False
 
     def carry_out(self) -> str:
         self.precondition()
         with contextlib.closing(Evaluator()) as evaluator:
             plans = [make_plan(replace(request, device=gpu_kind() or "auto")) for request in self.requests]
             reports = [report for plan in plans for report in evaluator.run(plan)]
+        for report in reports:
+            if self.needs_a_gpu_each and report.hardware.shared_gpu and report.verdict == Verdict.UNSUPPORTED:
+                raise Skipped(report.message)
         failures = [_failure(report) for report in reports if report.verdict != Verdict.PASS]
         if not failures:
             return self.conclude(reports)
@@ -162,7 +166,8 @@ def _graph_steps(scratch: Path) -> Iterator[Step]:
         yield Step(f"graph/{name}", [Request(submissions=[str(entry.parent)], cases=[BURST])])
         request = Request(submissions=[name], problem="allreduce", suite="graph")
         for way, limit in (("one-shot", 1 << 20), ("two-shot", 0)):
-            yield Step(f"graph/{name}/{way}", [request], environment={"ONE_SHOT_BYTES": str(limit)})
+            environment = {"ONE_SHOT_BYTES": str(limit)}
+            yield Step(f"graph/{name}/{way}", [request], environment=environment, needs_a_gpu_each=True)
 
 
 def _with_ranks(request: Request, world_size: int | None) -> Request:

@@ -10,7 +10,6 @@ from support import command
 
 from harness.devices.diagnosis import link_finding
 
-WIDE = {"COLUMNS": "1000"}
 TRIALS = ("a collective", "IPC between two ranks", "C++ kernels", "the sandbox")
 
 
@@ -23,13 +22,13 @@ def rows(done):
 
 @pytest.mark.slow
 def test_every_trial_passes_here():
-    found = rows(command("doctor", env=os.environ | WIDE))
+    found = rows(command("doctor"))
     assert all(found[ability].startswith("yes") for ability in (*TRIALS, "emulated HIP")), found
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 def test_a_bare_machine_is_told_the_packages_and_a_missing_gpu_is_bad_usage(tmp_path):
-    environment = {name: value for name, value in os.environ.items() if name != "CXX"} | WIDE | {"PATH": str(tmp_path)}
+    environment = {name: value for name, value in os.environ.items() if name != "CXX"} | {"PATH": str(tmp_path)}
     found = rows(command("doctor", env=environment))
     assert found["a collective"] == found["IPC between two ranks"] == "yes ran on CPUx2"
     assert re.match("no .*apt install g[+][+]", found["C++ kernels"])
@@ -41,7 +40,7 @@ def test_a_bare_machine_is_told_the_packages_and_a_missing_gpu_is_bad_usage(tmp_
 
 @pytest.mark.slow
 def test_a_collective_that_fails_comes_with_its_remedy():
-    found = rows(command("doctor", env=os.environ | WIDE | {"GLOO_SOCKET_IFNAME": "absent0"}))
+    found = rows(command("doctor", env=os.environ | {"GLOO_SOCKET_IFNAME": "absent0"}))
     assert re.match("no .*absent0.*GLOO_SOCKET_IFNAME", found["a collective"])
 
 
@@ -49,7 +48,7 @@ def test_a_collective_that_fails_comes_with_its_remedy():
 def test_on_a_gpu_host_it_tries_the_gpu_and_tells_what_is_broken(tmp_path):
     host = GpuHost(tmp_path, "rocm", 2)
     (tmp_path / "bin/hipcc").write_text("#!/bin/sh\necho 'error: unknown target gfx942'; exit 1")
-    found = rows(host.command("doctor", env=WIDE))
+    found = rows(host.command("doctor"))
     assert re.match("no .*unknown target gfx942.*ROCM_PATH", found["HIP kernels on the GPU"])
     assert {found[ability] for ability in (*TRIALS, "Triton kernels on the GPU")} == {"yes ran on MI300x2"}
     assert re.match("yes 2 × AMD Instinct MI300X.*8 ranks share one GPU", found["--device rocm"])

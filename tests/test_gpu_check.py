@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from gpu_stand_ins import GpuHost
-from support import ROOT, eventually
+from support import ROOT
 
 from benchmarks.figures import Figure, measure
 from benchmarks.gpu_steps import all_steps
@@ -22,7 +22,7 @@ def results(path):
     return dict(re.findall(r"(?m)^\| (\S+) \| (passed|FAILED|HUNG|skipped|not run) \|", path.read_text()))
 
 
-@pytest.mark.parametrize("world_size", [None, 2])
+@pytest.mark.parametrize("world_size", [None, pytest.param(2, marks=pytest.mark.slow)])
 def test_every_step_asks_for_a_run_that_exists(tmp_path, world_size):
     steps = all_steps(tmp_path, world_size)
     assert len({step.name for step in steps}) == len(steps) > 50
@@ -50,32 +50,36 @@ def test_it_passes_with_the_core_install_alone(tmp_path):
     assert "[2/4] smoke/torch_collectives" in done.stdout and "| HIP kernels on the GPU | yes |" in output.read_text()
 
 
-@pytest.mark.slow
-def test_it_goes_on_after_a_step_that_hangs_or_fails_and_writes_as_it_goes(tmp_path):
-    host, output, pid = GpuHost(tmp_path / "host", "rocm", 2), tmp_path / "out.md", tmp_path / "pid"
+MISHAPS = """
+if "--as-step" in sys.argv and "smoke/hip_p2p" in sys.argv:
+    os.system("echo $$ > {folder}/pid; exec sleep 300")
+if "--as-step" in sys.argv:
+    os.system("cp {folder}/out.md {folder}/meanwhile.md; echo the driver is gone")
+    os._exit(7)
+"""
+
+
+def test_it_goes_on_after_a_step_that_hangs_or_dies_and_writes_as_it_goes(tmp_path):
+    host, output = GpuHost(tmp_path / "host", "rocm", 2), tmp_path / "out.md"
     with (host.folder / "site-packages/sitecustomize.py").open("a") as start:
-        start.write(
-            f"if 'smoke/hip_p2p' in sys.argv and '--as-step' in sys.argv: os.system('echo $$ > {pid}; exec sleep 300')\n"
-        )
-    (host.folder / "bin/hipcc").write_text("#!/bin/sh\necho 'error: no space left'; exit 1")
-    command = [
-        *GPU_CHECK,
-        "smoke/hip_p2p",
-        "template/hip",
-        "--world-size",
-        "2",
-        "--step-seconds",
-        "40",
-        "--output",
-        output,
-    ]
-    with subprocess.Popen(command, cwd=ROOT, env=host.environment, stdout=subprocess.DEVNULL) as process:
-        eventually(lambda: output.exists() and results(output), 120)
-        assert results(output) == {"smoke/hip_p2p": "HUNG", "template/hip": "not run"}
-    assert process.returncode == 1 and results(output) == {"smoke/hip_p2p": "HUNG", "template/hip": "FAILED"}
-    assert "error: no space left" in output.read_text()
-    status = Path(f"/proc/{pid.read_text().strip()}/status")
+        start.write(MISHAPS.format(folder=tmp_path))
+    command = [*GPU_CHECK, "smoke/hip_p2p", "template/hip", "--step-seconds", "5", "--output", output]
+    done = subprocess.run(command, cwd=ROOT, env=host.environment, capture_output=True, text=True)
+    assert done.returncode == 1 and "Failed: smoke/hip_p2p template/hip" in done.stdout
+    assert results(tmp_path / "meanwhile.md") == {"smoke/hip_p2p": "HUNG", "template/hip": "not run"}
+    assert results(output) == {"smoke/hip_p2p": "HUNG", "template/hip": "FAILED"}
+    assert re.search(r"ended with 7.\s+the driver is gone", output.read_text())
+    status = Path(f"/proc/{(tmp_path / 'pid').read_text().strip()}/status")
     assert not status.exists() or "zombie" in status.read_text()
+
+
+@pytest.mark.slow
+def test_a_failed_step_shows_its_cause_and_how_to_repeat_it(tmp_path):
+    host, output = GpuHost(tmp_path / "host", "rocm", 2), tmp_path / "out.md"
+    (host.folder / "bin/hipcc").write_text("#!/bin/sh\necho 'error: no space left'; exit 1")
+    command = [*GPU_CHECK, "template/hip", "--world-size", "2", "--output", output]
+    assert subprocess.run(command, cwd=ROOT, env=host.environment, capture_output=True).returncode == 1
+    assert re.search(r"(?s)template/hip: FAILED.*error: no space left.*--device rocm", output.read_text())
 
 
 def test_a_bench_prints_as_it_goes_and_fails_on_a_miss(monkeypatch, capsys):

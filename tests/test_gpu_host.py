@@ -137,6 +137,22 @@ def test_a_rank_counts_its_own_memory_and_keeps_the_gpu_busy_before_a_call(gpu_h
     )
 
 
+@pytest.mark.slow
+def test_a_packed_kit_sets_the_gpu_up_by_itself(gpu_host):
+    gpu_host("cuda").python(
+        """
+        import torch, torch.distributed as dist
+        from harness.kit import gpu, standalone, symmetric_heap
+
+        standalone.activate()
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        assert symmetric_heap(3).local.tolist() == [0, 0, 0] and torch.cuda.current_device() == 0
+        assert gpu.required().kind == "cuda" and not gpu.required().is_shared
+        dist.destroy_process_group()
+        """
+    )
+
+
 BUILD_HIP = """
     import subprocess
     from harness.devices.gpu import GpuRank

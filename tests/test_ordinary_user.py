@@ -49,7 +49,7 @@ def as_user(tmp_path):
             for path in (tmp_path, *tmp_path.rglob("*")):
                 os.chown(path, NOBODY, NOBODY)
             wrapper = as_nobody(tmp_path)
-        environment = {"HOME": str(tmp_path), "PATH": os.defpath, "LANG": "C.UTF-8", "COLUMNS": "400"}
+        environment = {"HOME": str(tmp_path), "PATH": os.defpath, "LANG": "C.UTF-8"}
         command = [*wrapper, *around, *EVAL, *map(str, arguments)]
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from rich.table import Table
 from rich.text import Text
 
 from harness.cli.text import make_console, one_line
@@ -17,15 +16,11 @@ _ABILITY_WIDTH = 26
 def doctor() -> None:
     """Try what a run needs, and say how to get what is missing."""
     console = make_console()
-    # Row by row, since a trial takes seconds.
+    # Row by row, since a trial takes seconds. Unbroken, so that a command in a remedy can be copied.
     for finding in examine():
-        row = Table.grid(padding=(0, 2))
-        row.add_column(width=_ABILITY_WIDTH)
-        row.add_column(width=len("yes"))
-        row.add_column(overflow="fold")
-        mark = Text("yes", "green") if finding.is_there else Text("no", "yellow")
-        row.add_row(finding.ability, mark, one_line(finding.words))
-        console.print(row)
+        mark = Text("yes", "green") if finding.is_there else Text("no ", "yellow")
+        ability = finding.ability.ljust(_ABILITY_WIDTH)
+        console.print(ability, mark, one_line(finding.words), sep="  ", soft_wrap=True)
 
 
 def examine() -> Iterator["Finding"]:
