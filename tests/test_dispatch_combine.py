@@ -93,6 +93,7 @@ def test_its_ranked_cases_are_those_of_all2all_and_edge_gates_it():
     assert (BOOK.problem.gating_suites, all2all.problem.gating_suites) == (("tests", "edge"), ("tests",))
 
 
+@pytest.mark.slow
 def test_the_reference_passes_edge():
     assert_passed(run("reference", suite="edge", problem=PROBLEM))
 

@@ -119,11 +119,17 @@ def test_each_rank_runs_under_the_wrapper_and_ends_in_order(write, tmp_path, mon
         "rocm/bin/rocprofv3",
     )
     (tmp_path / script).chmod(0o755)
-    monkeypatch.setenv("ROCM_PATH", str(tmp_path / "rocm"))
-    with pytest.raises(InputError, match="needs the device rocm"):
-        rocprof.wrapper(tmp_path, "cpu", False)
     real = rocprof.wrapper
-    monkeypatch.setattr(rocprof, "wrapper", lambda folder, _, sandboxed: real(folder, "rocm", sandboxed))
+
+    def as_on_rocm(folder, device, sandboxed):
+        # Only for this call, since another environment would need other launchers.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("ROCM_PATH", str(tmp_path / "rocm"))
+            with pytest.raises(InputError, match="needs the device rocm"):
+                real(folder, device, sandboxed)
+            return real(folder, "rocm", sandboxed)
+
+    monkeypatch.setattr(rocprof, "wrapper", as_on_rocm)
     assert_passed(run("reference", case(world_size=2), mode=Mode.PROFILE, rocprof=tmp_path))
     assert sorted(path.name for path in tmp_path.glob("case*")) == ["case0-rank0", "case0-rank1"]
 
