@@ -8,6 +8,7 @@ import pytest
 from gpu_stand_ins import H100, MI300X, GpuHost
 from support import assert_passed, case, kernel
 
+from harness.devices.installed_gpu import isa_version
 from harness.ranks import placement
 from harness.ranks.placement import Placement
 from harness.report import Mode
@@ -159,7 +160,7 @@ BUILD_HIP = """
     from harness.kit import gpu
 
     GpuRank(0, 1)
-    subprocess.run([*gpu.required().compiler(), "-O3", "-shared", {source!r}, "-o", {library!r}], check=True)
+    subprocess.run([*gpu.required().compiler(), "-O3", "-shared", f"-I{{gpu.INCLUDE}}", {source!r}, "-o", {library!r}], check=True)
 """
 
 
@@ -187,10 +188,16 @@ def test_the_compiler_in_amds_wheels_is_found_and_links_their_runtime(tmp_path, 
 def test_without_hipcc_clang_builds_a_library_for_gfx942(tmp_path, write):
     host, environment = wheels_only(tmp_path)
     (host.folder / "bin/hipcc").unlink()
-    source = write("__global__ void one(int* p) { *p = 1; }\nvoid go(int* p) { one<<<1, 1>>>(p); }", "a.hip")
+    # A launch's dimensions and the mathematics come from the device libraries.
+    one = "__global__ void one(float* p) { p[blockDim.x + __lane_id()] = sinf(*p) + sqrtf(p[1]) + expf(p[2]); }"
+    source = write(f"#include <moe_arena/gpu.h>\n{one}\nvoid go(float* p) {{ one<<<1, 1>>>(p); }}", "a.hip")
     host.python(BUILD_HIP.format(source=source, library=str(tmp_path / "a.so")), environment)
     library = (tmp_path / "a.so").read_bytes()
     assert b"amdgcn-amd-amdhsa--gfx942" in library and b"libamdhip64.so.7" in library
+
+
+def test_architectures_are_numbered_as_the_device_libraries_expect():
+    assert [isa_version(name) for name in ("gfx942:xnack-", "gfx90a", "gfx1100")] == [9402, 9010, 11000]
 
 
 @pytest.fixture

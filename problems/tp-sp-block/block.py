@@ -32,7 +32,7 @@ def _norm(cfg: Config, x: Tensor, weight: Tensor) -> Tensor:
 
 def _heads(cfg: Config, x: Tensor) -> Tensor:
     """(heads, tokens, head_dim)"""
-    return x.unflatten(1, (-1, cfg.head_dim)).transpose(0, 1)
+    return x.reshape(len(x), -1, cfg.head_dim).transpose(0, 1)
 
 
 def _rotated(cfg: Config, heads: Tensor, positions: Tensor) -> Tensor:
