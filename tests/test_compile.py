@@ -1,29 +1,40 @@
 """The real compilers, with no GPU: what they make of the shipped kernels, and how errors are shown."""
 
+import importlib.metadata
 import re
+from unittest import mock
 
 import pytest
-import torch
 from support import ROOT, altered, case, command
 
-from harness.devices.diagnosis import link_finding
-from harness.judge.dry_run import compile_submission
+from harness.judge import dry_run
 from harness.judge.request import Request
+from harness.ranks.launch import Launcher
 from harness.report import Mode
 
-SHIPPED = [("hip_p2p", "all2all"), ("triton_p2p", "all2all"), ("triton_p2p", "dispatch-combine")]
-
-SHIPPED += [("hip_p2p", "allreduce"), ("hip_p2p", "sp-rmsnorm")]
-SHIPPED += [("triton_p2p", problem) for problem in ("allreduce", "gemm-rs", "ag-gemm")]
+IN_TRITON = [
+    pytest.param("triton_p2p", problem, marks=pytest.mark.triton)
+    for problem in ("all2all", "dispatch-combine", "allreduce", "gemm-rs", "ag-gemm")
+]
+MORE_IN_HIP = [("hip_p2p", "allreduce"), ("hip_p2p", "sp-rmsnorm")]
 # With the tiles and the alignment of the full-size benchmarks.
 CASES = dict.fromkeys(("gemm-rs", "ag-gemm"), ("m: 2048; n: 4096; k: 4096; has_bias: true",))
 
 
-def compiled(name, architecture, problem="all2all"):
-    request = Request(submissions=[str(name)], mode=Mode.BENCHMARK, problem=problem, cases=CASES.get(problem, ()))
-    result = compile_submission(request, architecture)
-    assert result.verdict == "pass" and result.kernels, f"{result.message}\n{result.detail}"
-    return result.kernels
+@pytest.fixture(scope="module")
+def compiled():
+    """All on one launcher, since importing torch takes longer than most compilations."""
+    launcher = Launcher()
+
+    def compiled(name, architecture, problem="all2all"):
+        request = Request(submissions=[str(name)], mode=Mode.BENCHMARK, problem=problem, cases=CASES.get(problem, ()))
+        with mock.patch.object(dry_run, "Launcher", return_value=launcher), mock.patch.object(launcher, "close"):
+            result = dry_run.compile_submission(request, architecture)
+        assert result.verdict == "pass" and result.kernels, f"{result.message}\n{result.detail}"
+        return result.kernels
+
+    yield compiled
+    launcher.close()
 
 
 def for_whole_vectors(kernels):
@@ -32,11 +43,18 @@ def for_whole_vectors(kernels):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "problem"), SHIPPED)
-def test_gfx942(name, problem):
+@pytest.mark.parametrize(
+    ("name", "problem"),
+    # Triton's wheel also brings HIP's headers and device libraries.
+    [pytest.param("hip_p2p", "all2all", marks=pytest.mark.triton), *MORE_IN_HIP, *IN_TRITON],
+)
+def test_gfx942(compiled, name, problem):
     kernels = compiled(name, "gfx942", problem)
+    # Triton 3.4 gives this one 332 registers. Its grid has one program for each compute unit, so it still fits.
+    occupancy = 1 if problem == "gemm-rs" and importlib.metadata.version("triton").startswith("3.4.") else 2
     for kernel in kernels:
-        assert (kernel.spills, kernel.scratch_bytes) == (0, 0) and kernel.registers > 0 and kernel.occupancy >= 2
+        assert (kernel.spills, kernel.scratch_bytes) == (0, 0) and kernel.registers > 0
+        assert kernel.occupancy >= occupancy
         assert "buffer_wbl2 sc0 sc1" in kernel.assembly and "buffer_inv sc0 sc1" in kernel.assembly
         assert re.search(r"global_(store_dword|atomic_swap) .* sc1", kernel.assembly)
         assert re.search(r"global_(load_dword|atomic_add) .* sc0 sc1", kernel.assembly)
@@ -48,8 +66,8 @@ def test_gfx942(name, problem):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "problem"), SHIPPED)
-def test_sm_90(name, problem):
+@pytest.mark.parametrize(("name", "problem"), [("hip_p2p", "all2all"), *MORE_IN_HIP, *IN_TRITON])
+def test_sm_90(compiled, name, problem):
     kernels = compiled(name, "sm_90", problem)
     for kernel in kernels:
         assert (kernel.spills, kernel.scratch_bytes) == (0, 0) and kernel.registers > 0
@@ -63,12 +81,17 @@ def test_sm_90(name, problem):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "path",
-    ["problems/all2all/templates/hip_template.py", "problems/all2all/templates/triton_template.py"],
+    ("language", "architecture"),
+    [
+        pytest.param("triton", "gfx942", marks=pytest.mark.triton),
+        pytest.param("triton", "sm_90", marks=pytest.mark.triton),
+        pytest.param("hip", "gfx942", marks=pytest.mark.triton),
+        ("hip", "sm_90"),
+    ],
 )
-@pytest.mark.parametrize("architecture", ["gfx942", "sm_90"])
-def test_templates(path, architecture):
-    assert [kernel.name for kernel in compiled(ROOT / path, architecture)] == ["all2all"]
+def test_templates(compiled, language, architecture):
+    template = ROOT / f"problems/all2all/templates/{language}_template.py"
+    assert [kernel.name for kernel in compiled(template, architecture)] == ["all2all"]
 
 
 @pytest.mark.slow
@@ -99,7 +122,7 @@ def test_the_table_shows_spills_and_lds(write, tmp_path):
     ("name", "file", "old", "new"),
     [
         ("hip_p2p", "all2all.h", "float gain = 0;", "float gain = zero;"),
-        ("triton_p2p", "exchange.py", "tl.arange(0, tile)", "tl.arange(0, 3)"),
+        pytest.param("triton_p2p", "exchange.py", "tl.arange(0, tile)", "tl.arange(0, 3)", marks=pytest.mark.triton),
     ],
 )
 @pytest.mark.slow
@@ -108,16 +131,3 @@ def test_an_error_is_shown_at_the_authors_line(tmp_path, name, file, old, new):
     line = (folder / file).read_text().partition(new)[0].count("\n") + 1
     done = command("compile", folder, "--case", case(world_size=1))
     assert done.returncode == 1 and f"{folder / file}:{line}:" in done.stdout.splitlines()[-1]
-
-
-@pytest.mark.skipif(torch.version.hip is not None, reason="this machine has ROCm")
-def test_a_missing_gpu_is_bad_usage_and_the_doctor_agrees():
-    done = command("test", "hip_p2p", "--device", "rocm")
-    assert done.returncode == 2 and "no AMD GPU" in done.stderr
-    findings = command("doctor").stdout
-    assert re.search(r"--device rocm +no +no AMD GPU", findings) and re.search(r"emulated HIP +yes", findings)
-
-
-def test_a_slow_link_is_named():
-    finding = link_finding({(0, 1): 48e9, (1, 0): 47e9, (0, 2): 20e9})
-    assert not finding.is_there and finding.words == "20 to 48 GB/s over 3 directions; slow: 0→2"

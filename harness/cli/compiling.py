@@ -1,5 +1,6 @@
 """The `compile` command."""
 
+import importlib
 import re
 from pathlib import Path
 from typing import Annotated
@@ -24,6 +25,7 @@ def compile_kernels(
     asm: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write each kernel's assembly there.")] = None,
 ) -> None:
     """Build every HIP and Triton kernel with the real compiler, no GPU needed, and show what each uses."""
+    from harness.devices.versions import untested_note
     from harness.judge.dry_run import compile_submission
 
     request = Request(submissions=[submission], mode=Mode.BENCHMARK, problem=problem, suite=suite, cases=case or ())
@@ -37,6 +39,10 @@ def compile_kernels(
         table.add_row(one_line(kernel.name), kernel.language, *map(str, (*registers, kernel.spills)), *sizes)
     if result.kernels:
         console.print(table)
+    uses_triton = any(kernel.language == "Triton" for kernel in result.kernels)
+    for library in ("torch", "triton") if uses_triton else ("torch",):
+        if note := untested_note(importlib.import_module(library)):
+            console.print(f"note: {note}", style="dim", soft_wrap=True)
     if asm:
         files.make_folder(asm)
         for number, kernel in enumerate(result.kernels, 1):

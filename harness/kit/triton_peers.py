@@ -7,7 +7,12 @@ import triton
 import triton.language as tl
 
 from . import gpu
+from .errors import Unsupported
 
+if not hasattr(triton, "knobs"):
+    raise Unsupported(f"the kit needs Triton 3.4 or newer, and {triton.__version__} is installed")
+
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 _ON_AMD = gpu.required().kind == "rocm"
 _READ_CLOCK = tl.constexpr("s_memrealtime $0\ns_waitcnt lgkmcnt(0)" if _ON_AMD else "mov.u64 $0, %globaltimer;")
 _CLOCK_REGISTER = tl.constexpr("=s" if _ON_AMD else "=l")

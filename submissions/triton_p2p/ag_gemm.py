@@ -12,11 +12,11 @@ import torch.distributed as dist
 import triton
 import triton.language as tl
 from task import input_t, output_t
-from tiles import INTERPRETED, columns_of, product, program_count, rows_of, tiling_for, warp_count
+from tiles import columns_of, product, program_count, rows_of, tiling_for, warp_count
 from torch import Tensor
 
 from harness import kit
-from harness.kit.triton_peers import next_epoch, on_rank, own_rank, signal_all, wait_all
+from harness.kit.triton_peers import INTERPRETED, next_epoch, on_rank, own_rank, signal_all, wait_all
 
 SENDERS = tl.constexpr(32)
 # A band is sent in pieces, by as many programs, so that the first arrives soon.
@@ -84,7 +84,8 @@ def ag_gemm_kernel(
 class AgGemm:
     def __init__(self, x: Tensor, weight: Tensor) -> None:
         world_size = dist.get_world_size()
-        tiling = self.tiling = tiling_for(world_size, len(x), *weight.shape)
+        tiling = tiling_for(world_size, len(x), *weight.shape)
+        self.tiling = tiling.for_kernel()
         self.out = x.new_empty(world_size * tiling.shard, tiling.columns)
         self.capacity = triton.cdiv(world_size * x.numel(), 64) * 64
         wanted = min(tiling.bands * (tiling.tiles_per_band + PIECES.value), ARRIVALS.value - EPOCHS.value)

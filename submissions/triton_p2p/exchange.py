@@ -26,7 +26,7 @@ EPOCH = tl.constexpr(16)
 
 
 class Shape(NamedTuple):
-    """Known to the compiler."""
+    """Known to the compiler. Up to Triton 3.7, each field must itself be a `tl.constexpr`."""
 
     ranks: int
     local_experts: int

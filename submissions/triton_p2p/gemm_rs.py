@@ -65,7 +65,8 @@ def gemm_rs_kernel(
 class GemmRs:
     def __init__(self, x: Tensor, weight: Tensor) -> None:
         world_size = dist.get_world_size()
-        tiling = self.tiling = tiling_for(world_size, len(x) // world_size, *weight.shape)
+        tiling = tiling_for(world_size, len(x) // world_size, *weight.shape)
+        self.tiling = tiling.for_kernel()
         self.out = x.new_empty(tiling.shard, tiling.columns)
         self.slot = triton.cdiv(self.out.numel(), 64) * 64
         self.grid, self.warps = (program_count(tiling, tiling.bands * tiling.tiles_per_band),), warp_count()

@@ -97,7 +97,6 @@ def combine_kernel(
     peers: tl.tuple, heap: tl.tuple, experts: tl.tuple, out: tl.tensor, count: tl.tensor, shape: tl.constexpr
 ) -> None:
     counts, outputs, all_places = experts[2], experts[4], experts[5]
-    epoch = tl.load(peers[1] + signal(EPOCH))
     # The experts are done with the counts, and the next dispatch starts from zero.
     for first in range(tl.program_id(0) * 128, shape.local_experts, tl.num_programs(0) * 128):
         local = first + tl.arange(0, 128)
@@ -122,6 +121,8 @@ def combine_kernel(
                             values = tl.load(outputs + offsets, mask, other=0.0).to(tl.float32)
                             total += values * column(weights, slot, shape)[:, None]
                     reply(peers, heap, home, tokens, any_slot(is_local), first, total, shape)
+    # Read only now: held through the loops, it makes Triton 3.7 spill a scalar register.
+    epoch = tl.load(peers[1] + signal(EPOCH))
     signal_all(peers, signal(REPLIES_SENT), epoch)
 
     gather(peers, heap, out, count, epoch, shape)

@@ -8,6 +8,7 @@ from typing import Any
 import task
 import torch
 import triton
+import triton.language as tl
 from exchange import SIGNALS_PER_PROGRAM, Shape
 from kernels import all2all_kernel, combine_kernel, dispatch_kernel
 from torch import Tensor
@@ -36,7 +37,7 @@ class Exchange:
         tiles = map(triton.next_power_of_2, (top_k, *widths, min(max(scales, 1), 128)))
         self.warps = LANES // triton.runtime.driver.active.get_current_target().warp_size
         sizes = world_size, cfg.num_experts // world_size, top_k, max_tokens, hidden, scales, tile_tokens, *tiles
-        self.shape = Shape(*sizes)
+        self.shape = Shape(*map(tl.constexpr, sizes))
 
         routes = [(top_k, torch.int32), (top_k, torch.float32)]
         tables = [*routes, (hidden, row_dtype), (max(scales, 1), torch.float32), (hidden, cfg.out_dtype)]

@@ -11,8 +11,8 @@ import triton
 import triton.language as tl
 
 from harness import kit
+from harness.kit.triton_peers import INTERPRETED
 
-INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 # With these, each has 16 bytes of a band.
 LANES = 256
 
@@ -30,6 +30,10 @@ class Tiling(NamedTuple):
     tile_depth: int
     bands: int
     tiles_per_band: int
+
+    def for_kernel(self) -> "Tiling":
+        """Up to Triton 3.7, each field must itself be a `tl.constexpr`."""
+        return Tiling(*map(tl.constexpr, self))
 
 
 def tiling_for(world_size: int, shard: int, columns: int, depth: int) -> Tiling:

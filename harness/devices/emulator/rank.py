@@ -5,15 +5,15 @@ import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import NoReturn
 
 import torch
 
-from harness.devices import gloo
+from harness.devices import gloo, versions
 from harness.devices.base import DUMP_STACKS_SIGNAL
 from harness.devices.cpu import CpuRank
-from harness.devices.emulator import build, places, torch_cuda
-from harness.devices.emulator.tensors import DeviceTensors
+from harness.devices.emulator import build, places
 from harness.errors import RunFailure
 from harness.kit import gpu
 from harness.kit.gpu_runtime import Runtime
@@ -60,16 +60,24 @@ class EmulatedRank(CpuRank):
         self._reporter = _Reporter(report)
         build.runtime().emulator_start(self._reporter, self.skips_kernels, DUMP_STACKS_SIGNAL)
         gpu.use(self._gpu)
-        gloo.fill_gaps()
-        torch_cuda.install(rank, world_size)
-        # The launcher has imported these if the submission names them.
-        if "triton" in sys.modules:
-            self._install_triton()
-        if "torch.utils.cpp_extension" in sys.modules:
-            from harness.devices.emulator import extensions
+        _check_release(torch, rank)
+        with versions.relying_on(torch):
+            # Not at the top, since these import torch's private modules.
+            from harness.devices.emulator import torch_cuda
+            from harness.devices.emulator.tensors import DeviceTensors
 
-            extensions.install()
-        DeviceTensors(self.torch_device, self._gpu.runtime, torch_cuda.wait_for_current_stream).activate()
+            gloo.fill_gaps()
+            torch_cuda.install(rank, world_size)
+            # The launcher has imported these if the submission names them.
+            if triton := sys.modules.get("triton"):
+                _check_release(triton, rank)
+                with versions.relying_on(triton):
+                    self._install_triton()
+            if "torch.utils.cpp_extension" in sys.modules:
+                from harness.devices.emulator import extensions
+
+                extensions.install()
+            DeviceTensors(self.torch_device, self._gpu.runtime, torch_cuda.wait_for_current_stream).activate()
 
     def synchronize(self) -> None:
         build.runtime().hipDeviceSynchronize()
@@ -86,3 +94,9 @@ class EmulatedRank(CpuRank):
         interpreter = Interpreter(self._gpu.folder)
         interpreter.install()
         self._gpu.triton_wait = lambda: interpreter.last_wait
+
+
+def _check_release(library: ModuleType, rank: int) -> None:
+    versions.refuse_too_old(library)
+    if rank == 0 and (note := versions.untested_note(library)):
+        print(f"note: {note}", file=sys.stderr)

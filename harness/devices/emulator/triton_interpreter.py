@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 import torch
+import triton
 import triton.language as tl
 from triton.runtime import autotuner, driver, interpreter
 
+from harness.devices import versions
 from harness.devices.emulator import graphs, rewrite, torch_cuda
 from harness.devices.emulator.programs import Programs
 from harness.devices.triton_driver import GFX942, StandInDriver
@@ -56,14 +58,21 @@ class Interpreter:
             graph.record(lambda: self._launch(executor, args, kwargs))
             return
         torch_cuda.wait_for_current_stream()
+        with versions.relying_on(triton):
+            self._run_grid(executor, args, kwargs)
+
+    def _run_grid(self, executor: Any, args: Any, kwargs: dict[str, Any]) -> None:
         kernel = executor.fn
         named = {name: value for name, value in kwargs.items() if name in executor.arg_names}
-        for hook in executor.pre_run_hooks:
+        for hook in getattr(executor, "pre_run_hooks", ()):  # Since Triton 3.6.
             hook(*args, **named)
-        _patches.append(interpreter._patch_lang(kernel))
+        _patch_language(kernel)
         try:
             given = inspect.getcallargs(kernel, *args, **named)
-            values = {n: v if n in executor.constexprs else interpreter._implicit_cvt(v) for n, v in given.items()}
+            values = {
+                name: _unwrapped(value) if name in executor.constexprs else interpreter._implicit_cvt(value)
+                for name, value in given.items()
+            }
             grid = (*(executor.grid(given) if callable(executor.grid) else executor.grid), 1, 1)[:3]
             _builder.set_grid_dim(*grid)
             ids = itertools.product(*map(range, grid))
@@ -119,12 +128,28 @@ class Interpreter:
         return SimpleNamespace(get_result=result)
 
 
+def _unwrapped(constant: Any) -> Any:
+    """Makes a tuple's `tl.constexpr` fields plain: the interpreter cannot mix them with its loops' integers."""
+    if not isinstance(constant, tuple):
+        return constant
+    fields = [field.value if isinstance(field, tl.constexpr) else _unwrapped(field) for field in constant]
+    return constant._make(fields) if hasattr(constant, "_make") else tuple(fields)
+
+
 def _call_device_function(function: Any, *args: Any, **kwargs: Any) -> Any:
     """Unlike the interpreter's own, this lets an error keep its type and traceback, and patches only what is new."""
     if function.fn.__module__ not in _patched_modules:
         _patched_modules.add(function.fn.__module__)
-        _patches.append(interpreter._patch_lang(function.fn))
+        _patch_language(function.fn)
     return function.rewrite()(*args, **kwargs)
+
+
+def _patch_language(function: Callable[..., Any]) -> None:
+    """Points `triton.language` at the interpreter. Before Triton 3.6 that cannot be undone."""
+    if patch := interpreter._patch_lang(function):
+        _patches.append(patch)
+    # Older interpreters call `int` on an array, which numpy 2.4 refuses.
+    tl.tensor.__index__ = lambda scalar: int(scalar.handle.data.item())
 
 
 def _refuse_external(library: str, path: str, symbol: str, *rest: object) -> None:

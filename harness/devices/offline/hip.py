@@ -58,6 +58,8 @@ def _amd_compiler() -> list[str]:
     clang = toolchain.clang()
     wrappers = Path(run_compiler([clang, "-print-resource-dir"], root).strip()) / "include/cuda_wrappers"
     headers += [f"-isystem{wrappers}", "-include", "__clang_hip_runtime_wrapper.h", "-D__HIP_PLATFORM_AMD__"]
+    # The headers in Triton 3.5 and older use this macro, which newer clangs no longer define.
+    headers += ["-D__AMDGCN_WAVEFRONT_SIZE=64"]
     libraries = [f"--rocm-device-lib-path={root / 'lib'}", "--hip-device-lib=ocml.bc", "--hip-device-lib=ockl.bc"]
     return [clang, f"--hip-version={toolchain.hip_version()}", *headers, *libraries]
 

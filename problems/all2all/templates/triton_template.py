@@ -17,7 +17,11 @@ def all2all(
     given: tl.tuple,
     out: tl.tensor,
     count: tl.tensor,
-    sizes: tl.constexpr,
+    ranks: tl.constexpr,
+    local_experts: tl.constexpr,
+    max_tokens: tl.constexpr,
+    top_k: tl.constexpr,
+    hidden: tl.constexpr,
     slot_tile: tl.constexpr,
     column_tile: tl.constexpr,
 ) -> None:
@@ -25,8 +29,8 @@ def all2all(
 
     Program p handles tokens p, p + programs, ... of every rank, and signals only program p of its peers.
     """
-    (experts, rows, replies), (x, indices, weights) = heap, given
-    ranks, local_experts, max_tokens, top_k, hidden = sizes
+    experts, rows, replies = heap
+    x, indices, weights = given
     slots, columns = tl.arange(0, slot_tile), tl.arange(0, column_tile)
     is_slot, is_column = slots < top_k, columns < hidden
     program, programs = tl.program_id(0).to(tl.int64), tl.num_programs(0)
@@ -80,5 +84,5 @@ def custom_kernel(data: input_t) -> output_t:
     sizes = world_size, cfg.num_experts // world_size, max_tokens, top_k, hidden
     tiles = triton.next_power_of_2(top_k), triton.next_power_of_2(hidden)
     given = own.x, own.indices, own.weights
-    all2all[(programs,)](peers.for_triton(), heap, given, out, own.num_tokens, sizes, *tiles, num_warps=16)
+    all2all[(programs,)](peers.for_triton(), heap, given, out, own.num_tokens, *sizes, *tiles, num_warps=16)
     return out
