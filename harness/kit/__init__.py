@@ -6,6 +6,7 @@ The kit imports nothing from the rest of the harness.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import memfd
 from .errors import BuildError, Unsupported, WaitTimeout
 from .lifetime import per_case
 from .spans import EVERYONE, span
@@ -39,6 +40,8 @@ _NEEDING_TORCH = {
     "build": "native",
     "Peers": "peers",
 }
+
+memfd.supply_if_missing()
 
 
 def __getattr__(name: str) -> Any:
