@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, assert_passed, case, command, kernel, run
+from support import ROOT, assert_passed, case, invoke, kernel, run
 
 from harness.catalog.needs import needs_gpu
 from harness.catalog.pack import pack
@@ -36,7 +36,7 @@ assert "harness.judge" not in sys.modules
 @pytest.mark.parametrize("name", ["cpu_simd", "torch_collectives"])
 @pytest.mark.slow
 def test_a_packed_kernel_passes_under_another_evaluator(tmp_path, name):
-    assert command("pack", name, "-o", tmp_path / "submission.py").returncode == 0
+    assert invoke("pack", name, "-o", tmp_path / "submission.py").returncode == 0
     shutil.copy(ROOT / "reference/all2all.py", tmp_path / "reference.py")
     (tmp_path / "task.py").write_text("input_t = output_t = TestSpec = object\n")
     (tmp_path / "eval.py").write_text(OTHER_EVALUATOR)
@@ -61,16 +61,42 @@ def test_a_packed_gpu_kernel_passes_emulated(write, name):
     assert_passed(run(write(pack(find_submission(name))), case(world_size=2)))
 
 
+LAYER = "like: DeepSeek-V3; num_experts: 48; hidden_dim: 77; expert_dim: 33; num_tokens: 4; world_size: 2"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "problem", "one_case"),
+    [
+        (["reference"], "all2all", case(world_size=2)),
+        (["reference", "--problem", "dispatch-combine"], "dispatch-combine", case(world_size=2)),
+        (["torch_collectives+cpu_simd"], "moe-layer", LAYER),
+    ],
+)
+def test_the_reference_and_a_pair_pack_into_a_file_that_passes(tmp_path, arguments, problem, one_case):
+    assert invoke("pack", *arguments, cwd=tmp_path).returncode == 0
+    report = run(tmp_path / f"{arguments[0]}.py", one_case)
+    assert_passed(report)
+    assert report.problem == problem
+
+
+def test_a_packed_pair_runs_its_transport_and_brings_the_kit_for_it(write, tmp_path):
+    write("from helper import AllToAll\n", "mine/submission.py")
+    write("from harness import kit\ndef AllToAll(*_): raise kit.Unsupported('reached')\n", "mine/helper.py")
+    assert invoke("pack", "reference+mine", cwd=tmp_path).returncode == 0
+    assert "def symmetric_heap" in (tmp_path / "reference+mine.py").read_text()
+    assert "reached" in run(tmp_path / "reference+mine.py", LAYER).message
+
+
 def test_the_kit_adds_nothing_that_kernelbot_refuses(write, tmp_path):
     entry = write("#!POPCORN leaderboard amd-all2all\n#!POPCORN gpu MI300x8\n" + kernel(top="from harness import kit"))
-    done = command("pack", entry, "-o", tmp_path / "packed.py")
+    done = invoke("pack", entry, "-o", tmp_path / "packed.py")
     assert (done.returncode, done.stderr) == (0, "") and "def symmetric_heap" in (tmp_path / "packed.py").read_text()
 
 
 def test_what_kernelbot_would_refuse_is_named(write, tmp_path):
     write("#!POPCORN leaderboard all2all\n\n#!POPCORN gpu mi300x8\nimport helper\n", "k/submission.py")
     write("# See upSTREAM.\n" + "#\n" * 200_000, "k/helper.py")
-    done = command("pack", tmp_path / "k", "-o", tmp_path / "packed.txt")
+    done = invoke("pack", tmp_path / "k", "-o", tmp_path / "packed.txt")
     expected = [
         "over 1,000,000 bytes",
         "ends in .py",
@@ -85,5 +111,5 @@ def test_what_kernelbot_would_refuse_is_named(write, tmp_path):
 
 def test_a_file_is_never_packed_over_itself(write, tmp_path):
     write("from harness import kit\n")
-    assert command("pack", "entry.py", "--force", cwd=tmp_path).returncode == 2
+    assert invoke("pack", "entry.py", "--force", cwd=tmp_path).returncode == 2
     assert (tmp_path / "entry.py").read_text() == "from harness import kit\n"

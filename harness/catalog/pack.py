@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from harness.catalog.submissions import Submission
 
 FILES_TABLE, KIT_TABLE = "_PACKED_FILES", "_PACKED_KIT"
-_USES_KIT = re.compile(r"^\s*(from|import)\s+harness\b", re.MULTILINE)
+# The quote is that of a line in a packed file's table, as in the B of `A+B`.
+_USES_KIT = re.compile(r"^\s*(?:['\"]\s*)?(from|import)\s+harness\b", re.MULTILINE)
 _UNPACK = f'''
 
 def _unpack_files(files, kit):

@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.catalog import paths
 from harness.catalog.directives import Directives, read_directives
 from harness.catalog.pack import pack
-from harness.catalog.problems import DEFAULT_PROBLEM, Problem, find_problem
+from harness.catalog.problems import DEFAULT_PROBLEM, Problem, find_problem, shipped_problems
 from harness.catalog.textfile import MAX_BYTES, read_text
 from harness.catalog.yamlfile import load_yaml
 from harness.errors import InputError, unknown
@@ -74,6 +74,26 @@ def resolve(arguments: list[str], asked: str | Problem | None) -> tuple[Problem,
             raise InputError(f"{submission.argument}: rename {clashes[0]}; {problem.name} stages a file of that name")
     pairs = map(parts.__getitem__, arguments)
     return problem, [_plugged(loaded.get(host) or _reference(problem), plug, problem) for host, plug in pairs]
+
+
+def is_put_together(argument: str) -> bool:
+    """Whether it is `reference` or `A+B`, whose files exist only for a given problem."""
+    host, plug = _parts(argument)
+    return bool(plug) or _is_reference(host)
+
+
+def put_together(argument: str, asked: str | Problem | None) -> Submission:
+    """`reference` or `A+B`, to be handed on. Its entry names the problem, so that the one file runs as it is."""
+    host, plug = _parts(argument)
+    if asked is None and plug and (_is_reference(host) or find_submission(host).entries):
+        asked = next(problem for problem in shipped_problems() if problem.plug)
+    problem, (submission,) = resolve([argument], asked)
+    submission = replace(submission, entries={})
+    if submission.directives.leaderboard or not problem.is_shipped:
+        return submission
+    board = problem.aliases[0] if problem.aliases else problem.name
+    entry = f"#!POPCORN leaderboard {board}\n{submission.files[ENTRY_FILE]}"
+    return replace(submission, files=submission.files | {ENTRY_FILE: entry})
 
 
 def find_submission(argument: str) -> Submission:

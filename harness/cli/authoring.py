@@ -10,7 +10,14 @@ from harness.catalog import pack as packing
 from harness.catalog.cases import CaseBook
 from harness.catalog.problems import Problem, find_problem, shipped_problems
 from harness.catalog.shapes import load_shapes
-from harness.catalog.submissions import REFERENCE, find_submission, for_problem, shipped_submissions
+from harness.catalog.submissions import (
+    REFERENCE,
+    find_submission,
+    for_problem,
+    is_put_together,
+    put_together,
+    shipped_submissions,
+)
 from harness.catalog.textfile import read_text
 from harness.cli import files
 from harness.cli.running import ProblemOption, ShapesOption
@@ -66,7 +73,9 @@ def new(
 
 
 def pack(
-    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="A folder, a file or a shipped kernel.")],
+    folder: Annotated[
+        str, typer.Argument(metavar="FOLDER", help="A folder, a file, a shipped kernel, `reference` or A+B.")
+    ],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: the folder's name, with .py.")
     ] = None,
@@ -74,9 +83,12 @@ def pack(
     problem: ProblemOption = None,
 ) -> None:
     """Turn a submission into one file that needs nothing of moe-arena."""
-    submission = find_submission(folder)
-    if problem is not None:
-        submission = for_problem(submission, find_problem(problem))
+    if is_put_together(folder):
+        submission = put_together(folder, problem)
+    elif problem is not None:
+        submission = for_problem(find_submission(folder), find_problem(problem))
+    else:
+        submission = find_submission(folder)
     output = output or Path(f"{submission.name.removesuffix('.py')}.py")
     if output.resolve() == submission.entry_path.resolve():
         raise InputError(f"{output} is the submission itself; choose another name with --output")

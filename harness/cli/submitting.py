@@ -12,8 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from harness.catalog.pack import pack
-from harness.catalog.problems import DEFAULT_PROBLEM, find_problem
-from harness.catalog.submissions import Submission, find_submission, for_problem
+from harness.catalog.problems import DEFAULT_PROBLEM, Problem, find_problem
+from harness.catalog.submissions import find_submission, for_problem, is_put_together, put_together
 from harness.cli import files
 from harness.cli.progress import Progress
 from harness.cli.results import show_report
@@ -50,10 +50,13 @@ def submit(
     """Hand a submission to a leaderboard, and follow it. Leaving with Ctrl-C does not withdraw it."""
     from harness.popcorn.client import Client, saved_token
 
-    found = find_submission(submission)
+    if is_put_together(submission):
+        found = put_together(submission, _problem_of(leaderboard, submission) if leaderboard else None)
+    else:
+        found = find_submission(submission)
     board = leaderboard or found.directives.leaderboard or DEFAULT_PROBLEM
     if found.entries:
-        found = _entry_for(found, board)
+        found = for_problem(found, _problem_of(board, submission))
     source = pack(found) if len(found.files) > 1 else next(iter(found.files.values()))
     if len(source.encode()) > MAX_UPLOAD_BYTES:
         raise InputError(f"{submission}: larger than a leaderboard's limit of {MAX_UPLOAD_BYTES:,} bytes")
@@ -72,15 +75,14 @@ def submit(
         raise typer.Exit(_show_outcome(console, client, submission_id, json_path))
 
 
-def _entry_for(folder: Submission, board: str) -> Submission:
+def _problem_of(board: str, submission: str) -> Problem:
     try:
-        problem = find_problem(board)
+        return find_problem(board)
     except InputError:
         raise InputError(
-            f"{folder.argument} solves several problems, and no problem here is called {board}; "
+            f"{submission} solves several problems, and no problem here is called {board}; "
             "make one file with `pack --problem`, and submit that"
         ) from None
-    return for_problem(folder, problem)
 
 
 def _follow(console: Console, client: "Client", submission_id: int) -> None:
