@@ -1,11 +1,11 @@
 PY := .venv/bin/python
-SETUP := pyproject.toml constraints.txt scripts/make_env.sh
+SETUP := pyproject.toml constraints.txt scripts/make_env.sh scripts/borrow_torch.py
 NATIVE = $(shell find harness submissions tests -name '*.h' -o -name '*.cpp' -o -name '*.hip')
 
-.PHONY: run serve env test test-slow lint format bench gpu-check
+.PHONY: run serve env test test-slow test-versions lint format bench gpu-check
 
-run: .venv/.core  ## Time cpu_simd beside torch_collectives and the limit
-	$(PY) eval.py compare cpu_simd torch_collectives --device cpu
+run: .venv/.core  ## Time the shipped kernels beside torch_collectives and the limit; DEVICE=cpu leaves a GPU aside
+	scripts/run.sh $(DEVICE)
 
 serve: .venv/.server  ## Start a leaderboard on this machine; options go into ARGS
 	$(PY) eval.py serve $(ARGS)
@@ -17,6 +17,9 @@ test: .venv/.dev  ## The tests
 
 test-slow: .venv/.dev  ## Whole suites, and installs from a wheel and from git
 	$(PY) -m pytest -n 2 --dist worksteal -m "slow and not gpu"
+
+test-versions: .venv/.dev  ## Other Pythons, torches and Tritons; the first run downloads 7 GB
+	scripts/test_versions.sh $(ONLY)
 
 lint: .venv/.dev
 	$(PY) -m ruff check .

@@ -9,22 +9,19 @@ if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))'; then
   echo "moe-arena needs Python 3.10 or newer; set PYTHON to one." >&2
   exit 1
 fi
+if "$python" scripts/borrow_torch.py --is-there; then
+  exec "$python" scripts/borrow_torch.py "$extras"
+fi
+if [ -e /dev/kfd ]; then
+  echo "This machine has an AMD GPU, which only a ROCm build of torch can use; see docs/install.md." >&2
+fi
+
 if ! "$python" -m venv .venv; then
   echo "Cannot create a virtual environment; on Debian or Ubuntu, install python3-venv." >&2
   exit 1
 fi
-
-gpu_torch=$("$python" -c '
-import pathlib, torch
-if torch.version.cuda or torch.version.hip:
-    print(pathlib.Path(torch.__file__).parent.parent)' 2>/dev/null || true)
-
-if [ -n "$gpu_torch" ]; then
-  echo "Using the GPU build of torch in $gpu_torch"
-  # Unlike --system-site-packages, this also works when that torch is itself in a virtual environment.
-  site=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
-  echo "$gpu_torch" > "$site/gpu_torch.pth"
-  .venv/bin/python -m pip install --quiet --editable ".${extras:+[$extras]}"
-else
-  .venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[triton${extras:+,$extras}]"
-fi
+rm -f .venv/lib/python*/site-packages/gpu_torch.pth
+echo "Installing torch and the rest into .venv; the first time, that takes a few minutes."
+.venv/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[triton${extras:+,$extras}]"
+# pip would compile every file, on one core. Nothing imports the tests, or more than a few of the models.
+.venv/bin/python -m compileall -qq -j 0 -x '/(tests|testing/_internal|transformers/models)/' .venv/lib || true

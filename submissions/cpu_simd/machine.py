@@ -22,6 +22,9 @@ instruction_set = os.environ.get("CPU_SIMD_ISA", "").lower()
 row_ops = library.row_ops(instruction_set.encode())
 if not row_ops:
     raise kit.Unsupported(f"CPU_SIMD_ISA asks for {instruction_set}, which this processor lacks")
+if os.environ.get("CPU_SIMD_VERBOSE") and os.environ.get("RANK") == "0":
+    library.instruction_set_of.restype = c_char_p
+    print(f"instruction set: {library.instruction_set_of(c_void_p(row_ops)).decode()}")
 
 
 @functools.cache
