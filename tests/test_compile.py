@@ -50,8 +50,9 @@ def for_whole_vectors(kernels):
 )
 def test_gfx942(compiled, name, problem):
     kernels = compiled(name, "gfx942", problem)
-    # Triton 3.4 gives this one 332 registers. Its grid has one program for each compute unit, so it still fits.
-    occupancy = 1 if problem == "gemm-rs" and importlib.metadata.version("triton").startswith("3.4.") else 2
+    # Older Tritons give the GEMMs over 256 registers. Their grids have one program for each compute unit, and still fit.
+    is_older = importlib.metadata.version("triton").startswith(("3.4.", "3.5.", "3.6."))
+    occupancy = 1 if "gemm" in problem and is_older else 2
     for kernel in kernels:
         assert (kernel.spills, kernel.scratch_bytes) == (0, 0) and kernel.registers > 0
         assert kernel.occupancy >= occupancy

@@ -9,6 +9,7 @@ from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler.errors import CompilationError
 from triton.runtime import driver, jit
 
@@ -45,7 +46,9 @@ def install(architecture: str, record: Callable[[list[CompiledKernel]], None] | 
 def _described(kernel: Any, is_amd: bool) -> list[CompiledKernel]:
     if is_amd:
         return resources.from_amdgcn(kernel.asm["amdgcn"], "Triton", kernel.metadata.shared)
-    log = hip.assemble(kernel.asm["ptx"], triton.knobs.nvidia.ptxas.path)
+    # Since Triton 3.6 the assembler depends on the architecture.
+    ptxas = get_ptxas(kernel.metadata.target.arch) if inspect.signature(get_ptxas).parameters else get_ptxas()
+    log = hip.assemble(kernel.asm["ptx"], ptxas.path)
     return resources.from_ptx(kernel.asm["ptx"], log, "Triton", kernel.metadata.shared)
 
 
