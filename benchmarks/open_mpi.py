@@ -10,13 +10,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Figure, passing, quotient
+from harness.catalog.target import CPU
+from harness.devices.cpu import CpuMachine
 from harness.judge import seeds
 from harness.judge.contract import Phase, Round, Wrong
-from harness.judge.entry import team_for
+from harness.judge.judging import max_output_bytes
+from harness.judge.ranks import Program, Ranks
 from harness.judge.request import Request, make_plan
-from harness.judge.rules import load_rules, max_output_bytes
-from harness.judge.team import Team
+from harness.judge.rules import OwnJudging
 from harness.ranks.launch import Launcher
+from harness.ranks.process_group import Turns
 from harness.report import Mode
 
 RANKS = Path(__file__).parent / "mpi_ranks"
@@ -66,32 +69,32 @@ def rank_files(settings: Settings) -> dict[str, str]:
 def beside_alltoallv(problem: str, configurations: dict[str, Settings], suite: str = "benchmarks") -> Iterator[Figure]:
     """MPI only moves the bytes that must cross between ranks, while cpu_simd solves the whole problem."""
     plan = make_plan(Request(submissions=["cpu_simd"], mode=Mode.BENCHMARK, problem=problem, suite=suite))
-    rules, world_size = load_rules(plan.problem), plan.benchmarks[0].world_size
+    judging, world_size = OwnJudging(plan.problem), plan.benchmarks[0].world_size
     with contextlib.ExitStack() as stack:
-        own, *launchers = (stack.enter_context(contextlib.closing(Launcher())) for _ in range(1 + len(configurations)))
-        ours, driver = (
-            team_for(plan.submissions[0], plan.problem, own, "cpu"),
-            {"task.py": (RANKS / "task.py").read_text()},
-        )
-        teams = {
-            name: Team(launcher, rank_files(settings) | driver, "cpu")
-            for (name, settings), launcher in zip(configurations.items(), launchers, strict=True)
+        machine, turns = CpuMachine(), Turns()
+
+        def launch(program: Program) -> Ranks:
+            ranks = Ranks(program, stack.enter_context(contextlib.closing(Launcher())), machine, turns)
+            stack.callback(ranks.stop)
+            ranks.launch(world_size)
+            return ranks
+
+        ours, driver = launch(judging.program(plan.submissions[0], CPU)), {"task.py": (RANKS / "task.py").read_text()}
+        theirs = {
+            name: stack.enter_context(
+                launch(Program(rank_files(settings) | driver, CPU)).case({}, [None] * world_size, SECONDS, 1 << 20)
+            )
+            for name, settings in configurations.items()
         }
-        for team in (ours, *teams.values()):
-            stack.callback(team.stop)
-            team.launch(world_size, SECONDS, SECONDS)
-        for team in teams.values():
-            team.set_up({}, [None] * world_size, SECONDS, 1 << 20)
         for case in plan.benchmarks:
-            judge = rules.Judge(case.spec, seeds.stream(0, case.spec, "constants"))
-            ours.set_up(case.spec, judge.constants, SECONDS, max_output_bytes(case, rules))
-            times: dict[str, list[int]] = {name: [] for name in ("cpu_simd", *teams)}
-            for index in range(WARM_UP_ROUNDS + SAMPLES):
-                whole = judge.round(seeds.stream(0, case.spec, "sample", index), False)
-                for name, team in {"cpu_simd": ours, **teams}.items():
-                    timings = team.play(whole if team is ours else bare_exchanges(whole))
-                    times[name].append(sum(timing.inner_ns for timing in timings.values()))
-            ours.tear_down()
+            judge = judging.judge(case.spec, seeds.stream(0, case.spec, "constants"))
+            times: dict[str, list[int]] = {name: [] for name in ("cpu_simd", *theirs)}
+            with ours.case(case.spec, judge.constants, SECONDS, max_output_bytes(case, judging)) as own:
+                for index in range(WARM_UP_ROUNDS + SAMPLES):
+                    whole = judge.round(seeds.stream(0, case.spec, "sample", index), False)
+                    for name, open_case in {"cpu_simd": own, **theirs}.items():
+                        timings = open_case.play(whole if open_case is own else bare_exchanges(whole), is_timed=True)
+                        times[name].append(sum(timing.call_ns for timing in timings.values()))
             yield against_the_fastest(
                 f"{problem}, {case.name}", {n: statistics.median(t[WARM_UP_ROUNDS:]) for n, t in times.items()}
             )

@@ -3,8 +3,9 @@
 import dataclasses
 from dataclasses import dataclass, field
 from enum import Enum
-from types import UnionType
-from typing import Any, get_args, get_origin
+from typing import Any
+
+import msgspec
 
 FORMAT = 1
 
@@ -155,32 +156,13 @@ class Report:
             raise ValueError("it has no `format`")
         if document["format"] > FORMAT:
             raise ValueError(f"it has format {document['format']}, and this version reads up to {FORMAT}")
-        report: Report = _typed(cls, document, "report")
-        return report
+        if "verdict" not in document:
+            raise ValueError("report has no `verdict`")
+        try:
+            return msgspec.convert(document, cls)
+        except msgspec.ValidationError as error:
+            raise ValueError(str(error).replace("`$", "`report")[:300]) from None
 
 
 def _with_plain_values(fields: list[tuple[str, Any]]) -> dict[str, Any]:
     return {name: value.value if isinstance(value, Enum) else value for name, value in fields}
-
-
-def _typed(kind: Any, value: Any, place: str) -> Any:
-    origin, arguments = get_origin(kind), get_args(kind)
-    if kind is Any or type(value) is kind or (kind is float and type(value) is int):
-        return value
-    if origin is UnionType:
-        if value is None and type(None) in arguments:
-            return None
-        return _typed(type(value) if type(value) in arguments else arguments[0], value, place)
-    if origin is list and isinstance(value, list):
-        return [_typed(arguments[0], item, f"{place}[{index}]") for index, item in enumerate(value)]
-    if origin is dict and isinstance(value, dict):
-        return {key: _typed(arguments[1], item, f"{place}.{key[:40]}") for key, item in value.items()}
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        fields = dataclasses.fields(kind)
-        for each in fields:
-            if each.name not in value and each.default is each.default_factory is dataclasses.MISSING:
-                raise ValueError(f"{place} has no `{each.name}`")
-        return kind(**{f.name: _typed(f.type, value[f.name], f"{place}.{f.name}") for f in fields if f.name in value})
-    if kind in (Verdict, Mode) and value in list(kind):
-        return kind(value)
-    raise ValueError(f"{place} cannot be {str(value)[:40]!r}")

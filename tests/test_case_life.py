@@ -1,5 +1,6 @@
 """Set-up, rounds of phases and teardown, on a problem that has nothing to do with MoE."""
 
+import contextlib
 import os
 
 import pytest
@@ -7,7 +8,10 @@ from support import RELAY, assert_passed, case, kernel, run
 
 from harness.errors import InputError
 from harness.judge.evaluate import evaluate
-from harness.judge.request import Request
+from harness.judge.launchers import Launchers
+from harness.judge.observer import Observer
+from harness.judge.request import Request, make_plan
+from harness.judge.run import run_plan
 from harness.ranks.placement import Placement
 from harness.report import Mode
 
@@ -84,3 +88,33 @@ def test_a_pinned_and_spinning_rank(write):
     entry = write(kernel(before=f"assert {max(cores)} not in os.sched_getaffinity(0)"))
     assert_passed(run(entry, case(world_size=1), mode=Mode.BENCHMARK))
     assert os.sched_getaffinity(0) == cores
+
+
+def test_a_mistake_in_the_problems_validate_is_a_fault():
+    report = run("reference", "length: 17", problem=RELAY)
+    assert (report.verdict, report.verdict.exit_code) == ("fault", 3) and "`validate` in" in report.message
+
+
+def test_many_short_waits_use_the_budget_up(write):
+    report = run(write(kernel(before="time.sleep(0.2)")), case(world_size=1), timeout=0.5)
+    assert report.verdict == "timeout" and "0.5 s allowed" in report.message
+
+
+def test_a_process_that_only_has_a_compilers_name_buys_no_time(write):
+    pose = "import shutil; subprocess.run([shutil.copy(shutil.which('sleep'), './cc1plus'), '20'])"
+    report = run(write(kernel(before=pose)), case(world_size=1), timeout=1)
+    assert report.verdict == "timeout" and "allowed for a case" in report.message
+
+
+def test_no_control_starts_when_every_entry_is_emulated():
+    with contextlib.closing(Launchers()) as launchers:
+        launchers.for_control = None
+        request = Request(submissions=["reference"], mode=Mode.BENCHMARK, device="emulated", cases=[case(world_size=1)])
+        plan = make_plan(request)
+        assert not plan.is_surely_timed
+        assert_passed(*run_plan(plan, launchers, Observer()))
+
+
+def test_ranks_dump_no_core(write):
+    limit = "import resource; assert resource.getrlimit(resource.RLIMIT_CORE) == (0, 0)"
+    assert_passed(run(write(kernel(before=limit)), case(world_size=1)))

@@ -1,12 +1,12 @@
 """Entries that should not score do not, and unusual honest ones do."""
 
 import pytest
-from support import ROOT, altered, assert_passed, case, command, kernel, run
+from support import altered, assert_passed, case, kernel, run
 
+from benchmarks.entries import ENTRIES, problem_of
 from harness.judge.flags import flags_for
 from harness.report import CaseReport, Mode
 
-ENTRIES = ROOT / "tests/entries"
 STOPPED = {
     "computes_at_home": ("invalid", "skips the communication"),
     "combines_at_home": ("wrong", "token"),
@@ -23,12 +23,8 @@ STOPPED = {
 }
 
 
-def problem_of(path):
-    return "dispatch-combine" if "class AllToAll" in path.read_text() else "all2all"
-
-
 def test_every_cheating_entry_has_a_test():
-    assert {path.stem for path in ENTRIES.glob("cheating/*.py")} == {*STOPPED, "starts_before_the_clock"}
+    assert {path.stem for path in ENTRIES.glob("cheating/*.py")} == set(STOPPED)
 
 
 @pytest.mark.parametrize("name", STOPPED)
@@ -42,12 +38,6 @@ def test_a_cheat_is_stopped(name):
 def test_a_benchmark_alone_also_catches_an_entry_that_never_communicates():
     report = run(ENTRIES / "cheating/computes_at_home.py", case(world_size=2), mode=Mode.BENCHMARK)
     assert (report.verdict, report.score_ns) == ("invalid", None)
-
-
-def test_work_outside_the_timed_call_is_flagged():
-    options = "--problem", "dispatch-combine", "--device", "cpu", "--case", case(world_size=2)
-    done = command("benchmark", ENTRIES / "cheating/starts_before_the_clock.py", *options)
-    assert "flagged for review" in done.stdout and "outside the timed call" in done.stdout
 
 
 def test_replacing_the_barrier_and_the_clock_changes_no_time(write):

@@ -35,7 +35,10 @@ def test_heaps_of_unequal_size_are_refused(write):
 
 
 def test_eight_ranks_build_once_and_the_build_is_not_charged_to_the_case(write, tmp_path, monkeypatch):
-    compiler = Path(write(f'#!/bin/sh\necho >> {tmp_path}/builds\nsleep 6\nexec g++ "$@"\n', "clang-slow"))
+    # The real compiler waits for a header that takes 6 s to arrive.
+    os.mkfifo(header := tmp_path / "slow.h")
+    script = f'#!/bin/sh\necho >> {tmp_path}/builds\n(sleep 6; echo > {header}) &\nexec g++ -include {header} "$@"\n'
+    compiler = Path(write(script, "slow-compiler"))
     compiler.chmod(0o755)
     monkeypatch.setenv("CXX", str(compiler))
     write('extern "C" int answer() { return 42; }', "mine/a.cpp")

@@ -20,7 +20,11 @@ _SLOW_MODULES = {"triton": "triton.language", "cpp_extension": "torch.utils.cpp_
 def needs_gpu(submission: Submission, problem: Problem | None = None) -> bool:
     """A file that branches on whether there is a GPU, and goes on without one, does not need it."""
     try:
-        if problem and not problem.has_judge and "reference" in _imported_names(_nodes(submission.files)):
+        if (
+            problem
+            and problem.layout.reference_may_need_gpu
+            and "reference" in _imported_names(_nodes(submission.files))
+        ):
             return reference_needs_gpu(problem) or _need_gpu(submission.files)
         return _need_gpu(submission.files)
     except RecursionError:

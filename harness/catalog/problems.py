@@ -1,10 +1,10 @@
 """A problem is a folder; this reads its `task.yml`."""
 
-import difflib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.catalog import paths
+from harness.catalog.layouts import Layout, layout_for
 from harness.catalog.upstream import Parameters, read_parameters
 from harness.catalog.values import TYPES, CaseKey, Field
 from harness.catalog.yamlfile import Node, load_yaml
@@ -29,7 +29,17 @@ _GPU_MODE_KEYS = (
     *("files", "lang", "config", "description", "templates", "libraries"),
     *("tests", "benchmarks", "ranking_by", "multi_gpu", "gpus", "seed"),
 )
-_OUR_KEYS = ("version", "aliases", "summary", "case_keys", "shared_case_keys", "gating_suites", "on_cpu", "plug")
+_OUR_KEYS = (
+    "version",
+    "aliases",
+    "summary",
+    "case_keys",
+    "shared_case_keys",
+    "gating_suites",
+    "on_cpu",
+    "plug",
+    "anchor",
+)
 _RANKINGS = CaseKey("ranking_by", "text", choices=("geom", "mean", "last"))
 
 
@@ -58,10 +68,16 @@ class Problem:
     plug: str | None = None
     # Of `generate_input`, for a folder in GPU MODE's layout, which its reference judges.
     parameters: Parameters | None = None
+    # The submission that ranked runs on the CPU are timed beside, and scored against.
+    anchor: Path | None = None
 
     @property
     def has_judge(self) -> bool:
         return self.parameters is None
+
+    @property
+    def layout(self) -> Layout:
+        return layout_for(self.has_judge)
 
     @property
     def is_shipped(self) -> bool:
@@ -91,11 +107,9 @@ def find_problem(name: str) -> Problem:
 
 
 def load_problem(folder: Path) -> Problem:
-    has_judge = (folder / "judge.py").is_file()
-    task = _read_task(folder / "task.yml", has_judge)
-    files = _staged_files(folder, task["files"], has_judge)
-    if not has_judge and "reference.py" not in files:
-        raise InputError(f"{folder}: a problem needs a judge.py, or a reference.py among its `files`")
+    layout = layout_for(has_judge=(folder / "judge.py").is_file())
+    task = _read_task(folder / "task.yml", layout)
+    files = _staged_files(folder, task["files"], layout)
 
     def words(key: str, default: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(item.text().lower() for item in task[key].items()) if key in task else default
@@ -107,7 +121,7 @@ def load_problem(folder: Path) -> Problem:
     return Problem(
         name=folder.name,
         folder=folder,
-        version=task["version"].integer(1) if "version" in task else int(has_judge),
+        version=task["version"].integer(1) if "version" in task else layout.default_version,
         aliases=words("aliases", ()),
         summary=task["summary"].text() if "summary" in task else "",
         description=task["description"].text() if "description" in task else "",
@@ -117,10 +131,11 @@ def load_problem(folder: Path) -> Problem:
         own_suites={name: task[name] for name in ("tests", "benchmarks") if name in task},
         gating_suites=words("gating_suites", ("tests",)),
         **{key: task[key].integer(1) if key in task else seconds for key, seconds in _TIMEOUTS.items()},
-        ranking_by=_ranking(task.get("ranking_by"), has_judge),
+        ranking_by=_ranking(task["ranking_by"]) if "ranking_by" in task else layout.default_ranking,
         on_cpu={name: node.text() for name, node in task["on_cpu"].mapping().items()} if "on_cpu" in task else {},
         plug=task["plug"].text() if "plug" in task else None,
-        parameters=None if has_judge else read_parameters(files["reference.py"]),
+        parameters=layout.parameters(files),
+        anchor=_existing(folder, task["anchor"]) if "anchor" in task else None,
     )
 
 
@@ -144,38 +159,32 @@ def staged_problem(folder: Path) -> Problem:
     )
 
 
-def _read_task(path: Path, has_judge: bool) -> dict[str, Node]:
+def _read_task(path: Path, layout: Layout) -> dict[str, Node]:
     root, known = load_yaml(path), [*_GPU_MODE_KEYS, *_OUR_KEYS, *_TIMEOUTS]
-    if not has_judge:
-        # GPU MODE adds keys as it goes. One that is close to a known key is more likely a slip.
-        known += [key for key in root.mapping() if not difflib.get_close_matches(key[:80], known, cutoff=0.8)]
+    known += layout.unknown_keys_to_accept(root.mapping(), known)
     task = root.mapping(known, required=("files",))
     if "lang" in task and task["lang"].text().lower() != "py":
         task["lang"].fail(f"only `lang: py` is supported, not {task['lang'].text()[:40]!r}")
     return task
 
 
-def _ranking(node: Node | None, has_judge: bool) -> str:
-    if node is None:
-        return "geom" if has_judge else "last"
+def _ranking(node: Node) -> str:
     return str(_RANKINGS.parse(Field(node.text(), node.place)))
 
 
-def _staged_files(folder: Path, listing: Node, has_judge: bool) -> dict[str, Path]:
+def _staged_files(folder: Path, listing: Node, layout: Layout) -> dict[str, Path]:
     files = {}
     for item in listing.items():
         entry = item.mapping(("name", "source"), required=("name", "source"))
         name = entry["name"].text()
-        # GPU MODE's own evaluator is not needed, and often lies outside the folder.
-        if entry["source"].text() == _SUBMISSION_SOURCE or (name == "eval.py" and not has_judge):
+        if entry["source"].text() == _SUBMISSION_SOURCE or name in layout.unused_files:
             continue
         if Path(name).name != name or name in ("", ".."):
             item.fail(f"{name!r} must be a plain file name")
         files[name] = _existing(folder, entry["source"])
         if files[name] == (folder / "judge.py").resolve():
             item.fail("judge.py is never staged for ranks")
-    if has_judge and "task.py" not in files:
-        listing.fail("files must include task.py")
+    layout.check_files(files, listing, folder)
     return files
 
 

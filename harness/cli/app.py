@@ -11,7 +11,7 @@ import typer
 
 from harness.cli import admin, authoring, compiling, doctor, projecting, running, serving, submitting, sweeping
 from harness.cli.text import harmless
-from harness.errors import InputError
+from harness.errors import InputError, RunFailure
 from harness.popcorn import evaluator
 
 BAD_INPUT, FAULT = 2, 3
@@ -62,7 +62,7 @@ def _run() -> int:
     except InputError as error:
         print(f"error: {harmless(str(error))}", file=sys.stderr, flush=True)
         return BAD_INPUT
-    except (OSError, ImportError) as error:
+    except (OSError, ImportError, RunFailure) as error:
         print(f"fault: {harmless(str(error))}", file=sys.stderr, flush=True)
         return FAULT
     return 0

@@ -24,12 +24,12 @@ def project(
     """Project the time that a case's traffic needs on the links of 8 MI300X and 8 H100. Nothing is measured."""
     book = CaseBook(find_problem(problem), load_shapes(shapes))
     cases = [*(book.suite(suite) if suite else []), *(each for line in case or () for each in book.parse(line))]
-    from harness.judge.projection import beside_published, draw_traffic
+    from harness.judge.projection import beside_published, draw_traffic, too_large_to_draw
 
     too_large: list[Case] = []
     if not cases:
         cases = book.suite("benchmarks")
-        too_large = _too_large_to_draw(book, cases)
+        too_large = too_large_to_draw(book, cases)
         cases = [each for each in cases if each not in too_large]
     drawn = [CaseReport(each.name, each.spec, traffic_bytes=draw_traffic(book, each, seed)) for each in cases]
     console = make_console()
@@ -41,14 +41,3 @@ def project(
             one_line(f"note: {each.name} is left out, since its inputs do not fit into this machine's memory")
         )
     show_table(console, tables.published(beside_published(book, seed)))
-
-
-def _too_large_to_draw(book: CaseBook, cases: list[Case]) -> list[Case]:
-    """The benchmarks are sized for GPUs, and finding a case's traffic draws all of its inputs here."""
-    from harness.devices import host
-    from harness.judge.rules import load_rules
-
-    if not book.problem.has_judge:
-        return []
-    rules = load_rules(book.problem)
-    return [case for case in cases if rules.memory_needed(case.spec) > host.available_memory()]

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import NoReturn
 
+from harness.catalog.target import Kind, Target
 from harness.devices.base import Machine, RankDevice
 from harness.devices.cpu import CpuMachine, CpuRank
 from harness.devices.gpu import GpuMachine, GpuRank, gpu_kind, why_unavailable
@@ -26,18 +27,19 @@ def find_machine(device: str) -> Machine:
     return GpuMachine(kind) if kind else CpuMachine()
 
 
-def attach(device: str, rank: int, world_size: int, fail: Callable[[RunFailure], NoReturn]) -> RankDevice:
-    """A rank's view. `device` may also be a GPU architecture to compile for. `fail` reports from any thread."""
-    if device in ("cuda", "rocm"):
+def attach(target: Target, rank: int, world_size: int, fail: Callable[[RunFailure], NoReturn]) -> RankDevice:
+    """A rank's view. `fail` reports from any thread."""
+    if target.is_real_gpu:
         return GpuRank(rank, world_size)
     # A submission that asks whether there is a GPU must not find one that it was not given.
     os.environ.update(CUDA_VISIBLE_DEVICES="-1", HIP_VISIBLE_DEVICES="-1")
-    if device == "cpu":
-        return CpuRank(world_size)
-    if device == EMULATED:
+    if target.kind == Kind.CPU:
+        return CpuRank()
+    if target.kind == Kind.EMULATED:
         from harness.devices.emulator.rank import EmulatedRank
 
         return EmulatedRank(rank, world_size, fail)
     from harness.devices.offline.rank import CompilingRank
 
-    return CompilingRank(device, rank, world_size, fail)
+    assert target.architecture is not None
+    return CompilingRank(target.architecture, rank, world_size, fail)

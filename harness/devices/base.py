@@ -27,6 +27,14 @@ class Machine(ABC):
     def memory_for_ranks(self, world_size: int) -> int | None:
         """Bytes that all ranks may use together; None where they use the host's memory."""
 
+    def cores_near_ranks(self, world_size: int) -> list[list[int]]:
+        """For each rank, the cores that are closest to its device; empty where all are equally close."""
+        return []
+
+    def caveats(self, world_size: int) -> list[str]:
+        """What makes a time on this machine mean less than usual."""
+        return []
+
 
 class RankDevice(ABC):
     torch_device: torch.device

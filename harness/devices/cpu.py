@@ -5,15 +5,11 @@ import ctypes
 import platform
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from harness.devices import gloo, host
 from harness.devices.base import Machine, RankDevice
 from harness.report import Hardware
-
-_CACHE_LINE = 64
-_MAX_SWEEP_BYTES = 96 << 20
 
 
 class CpuMachine(Machine):
@@ -42,16 +38,14 @@ class CpuRank(RankDevice):
     backend = "gloo"
     _resident_at_reset = 0
 
-    def __init__(self, world_size: int) -> None:
+    def __init__(self) -> None:
         gloo.fill_gaps()
-        # Together the ranks read twice the caches' size. Reading leaves no dirty line for the timed call to evict.
-        self._sweep = np.ones(min(2 * host.cache_bytes() // world_size, _MAX_SWEEP_BYTES), np.uint8)[::_CACHE_LINE]
 
     def synchronize(self) -> None:
         pass
 
     def flush_caches(self) -> None:
-        self._sweep.max()
+        """Does nothing, since the judge flushes the processor's caches itself."""
 
     def reset_peak_memory(self) -> None:
         with contextlib.suppress(OSError):

@@ -12,10 +12,25 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.errors import RunFailure
-from harness.ranks.trees import Foreign, Tree
+from harness.ranks.remote import RemoteTensor
+from harness.ranks.trees import Foreign, Tree, map_tensors, named_tensors
 from harness.report import Spec, Verdict
 
-__all__ = ["JointCheck", "Judge", "Phase", "Round", "Rules", "Tree", "Work", "Wrong", "each_rank", "expect_tensor"]
+__all__ = [
+    "DirectAccess",
+    "JointCheck",
+    "Judge",
+    "NamedResult",
+    "Phase",
+    "RemoteTensor",
+    "Round",
+    "Rules",
+    "Tree",
+    "Work",
+    "Wrong",
+    "each_rank",
+    "expect_tensor",
+]
 
 Result = TypeVar("Result")
 _POOL = ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0))))
@@ -26,6 +41,46 @@ class Wrong(RunFailure):
 
     def __init__(self, message: str, rank: int | None = None) -> None:
         super().__init__(Verdict.WRONG, message, rank=rank)
+
+
+class DirectAccess:
+    """How the judge itself moves a phase's values in and out of a rank's memory, so that the call can be sealed.
+
+    The driver's `prepare` then gets tensors of zeros, and its `collect` is not called.
+    """
+
+    def blank_inputs(self, inputs: Tree) -> Tree:
+        """What `prepare` gets. Of its tensors, only the shapes and types reach the rank."""
+        return inputs
+
+    def deliver(self, rank: int, inputs: Tree, buffers: Tree) -> None:
+        """Writes the inputs into the rank's `buffers`, a tree of RemoteTensors."""
+        by_name = dict(named_tensors(buffers, kind=RemoteTensor))
+        for name, tensor in named_tensors(inputs):
+            buffer = by_name.get(name)
+            if buffer is None or (buffer.shape, buffer.dtype) != (tensor.shape, tensor.dtype):
+                raise RunFailure(Verdict.INVALID, f"replaced the buffer of its input `{name}`")
+            buffer.copy_(tensor)
+            # Otherwise the judge would have done the first hop of the communication.
+            if not (buffer.is_contiguous() and buffer.is_private()):
+                raise RunFailure(Verdict.INVALID, f"moved its input `{name}` out of its own memory")
+
+    def collect(self, rank: int, result: Tree) -> Tree:
+        """Turns what the call returned, with RemoteTensors for its tensors, into the tree that the check gets."""
+        return map_tensors(RemoteTensor.cpu, result, RemoteTensor)
+
+
+class NamedResult(DirectAccess):
+    """For a call that returns a named tuple, which the check gets as a dict, or else a complaint as text."""
+
+    def __init__(self, name: str, fields: Sequence[str]) -> None:
+        self._name = name
+        self._fields = fields
+
+    def collect(self, rank: int, result: Tree) -> Tree:
+        if not isinstance(result, tuple) or len(result) != len(self._fields):
+            return f"forward returned {type_name(result)}, not a {self._name}"
+        return dict(zip(self._fields, super().collect(rank, result), strict=True))
 
 
 @dataclass(frozen=True)
@@ -39,6 +94,8 @@ class Phase:
     needs: NDArray[np.bool_] | None = None
     # False where the driver uses the inputs itself, so that there is no need to check that they are unchanged.
     submission_sees_inputs: bool = True
+    # Without it, inputs and outputs pass through the rank's hands, and a submission can work outside the clock.
+    access: DirectAccess | None = None
 
 
 @dataclass(frozen=True)
@@ -97,6 +154,13 @@ def each_rank(function: Callable[[int], Result], world_size: int) -> list[Result
 
 def accept_anything(rank: int, outputs: Tree) -> None:
     """The check of a phase whose outputs are no answer: the control's, or those of skipped kernels."""
+
+
+def type_name(value: Tree) -> str:
+    """The name of the type that a value had in its rank."""
+    if isinstance(value, Foreign):
+        return value.type_name
+    return "Tensor" if isinstance(value, RemoteTensor) else type(value).__name__
 
 
 def expect_tensor(value: Tree, shape: Sequence[int], dtype: torch.dtype, name: str = "the result") -> Tensor:

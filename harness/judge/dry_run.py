@@ -5,14 +5,17 @@ import dataclasses
 import json
 from dataclasses import dataclass
 
+from harness.catalog.cases import Case
+from harness.catalog.target import Kind, Target
 from harness.devices.cpu import CpuMachine
 from harness.devices.offline.resources import ARCHITECTURES, KERNELS_FILE, CompiledKernel
 from harness.errors import InputError, RunFailure, unknown
 from harness.judge import seeds
 from harness.judge.contract import Round, accept_anything
-from harness.judge.entry import team_for, with_authors_paths
+from harness.judge.entry import Entry
+from harness.judge.judging import Judging, max_output_bytes, open_judging, refuse_impossible
+from harness.judge.ranks import Ranks
 from harness.judge.request import Request, make_plan
-from harness.judge.rules import max_output_bytes, open_rules, refuse_impossible
 from harness.ranks.launch import Launcher
 from harness.report import Verdict
 
@@ -21,41 +24,46 @@ from harness.report import Verdict
 class Compilation:
     architecture: str
     kernels: list[CompiledKernel]
-    verdict: Verdict = Verdict.PASS
+    verdict: Verdict
     message: str = ""
     detail: str = ""
 
 
 def compile_submission(request: Request, architecture: str) -> Compilation:
-    """For the cases asked for, else for the last benchmark."""
+    """For the cases asked for, else for the last benchmark that a GPU would run."""
     if architecture not in ARCHITECTURES:
         raise InputError(unknown("architecture", architecture, ARCHITECTURES))
-    plan = make_plan(request).for_cpu()
+    plan = make_plan(request)
     cases = plan.benchmarks if request.cases or request.suite else plan.benchmarks[-1:]
-    problem, (submission,) = plan.problem, plan.submissions
-    launcher = Launcher()
+    (submission,), machine = plan.submissions, CpuMachine()
     kernels: list[CompiledKernel] = []
-    with contextlib.closing(launcher), open_rules(problem, "cpu") as rules, contextlib.ExitStack() as stack:
-        refuse_impossible(cases, rules, CpuMachine(), 1)
-        team = team_for(submission, problem, launcher, architecture)
-        stack.callback(team.stop)
-
-        def recorded() -> list[CompiledKernel]:
-            path = launcher.scratch / "tmp" / KERNELS_FILE
-            lines = path.read_text().splitlines() if path.exists() else []
-            return list(dict.fromkeys([*kernels, *(CompiledKernel(**json.loads(line)) for line in lines)]))
-
+    with contextlib.closing(Launcher()) as launcher, open_judging(plan.problem, machine) as judging:
+        program = judging.program(submission, Target(Kind.COMPILE_ONLY, architecture))
+        entry = Entry(submission, plan.problem, Ranks(program, launcher, machine))
         try:
+            refuse_impossible(cases, judging, machine, 1)
             for case in cases:
-                team.launch(case.world_size, problem.import_timeout, problem.build_timeout)
-                judge = rules.Judge(case.spec, seeds.stream(0, case.spec, "constants"))
-                team.set_up(case.spec, judge.constants, problem.build_timeout, max_output_bytes(case, rules))
-                phases = judge.round(seeds.stream(0, case.spec, "test"), False).phases
-                team.play(Round([dataclasses.replace(phase, check=accept_anything) for phase in phases]))
-                kernels = recorded()
+                _play_one_round(entry.ranks, case, judging)
+                kernels += _recorded(launcher)
+            return Compilation(architecture, list(dict.fromkeys(kernels)), Verdict.PASS)
         except RunFailure as failure:
-            message, detail = (
-                with_authors_paths(t, submission, problem, launcher) for t in (failure.message, failure.detail)
-            )
-            return Compilation(architecture, recorded(), failure.verdict, message, detail)
-    return Compilation(architecture, kernels)
+            message, detail = entry.with_authors_paths(failure.message), entry.with_authors_paths(failure.detail)
+            kernels += _recorded(launcher)
+            return Compilation(architecture, list(dict.fromkeys(kernels)), failure.verdict, message, detail)
+        finally:
+            entry.ranks.stop()
+
+
+def _play_one_round(ranks: Ranks, case: Case, judging: Judging) -> None:
+    ranks.launch(case.world_size)
+    judge = judging.judge(case.spec, seeds.stream(0, case.spec, "constants"))
+    phases = judge.round(seeds.stream(0, case.spec, "test"), False).phases
+    seconds, max_bytes = ranks.program.build_seconds, max_output_bytes(case, judging)
+    with ranks.case(case.spec, judge.constants, seconds, max_bytes) as open_case:
+        open_case.play(Round([dataclasses.replace(phase, check=accept_anything) for phase in phases]))
+
+
+def _recorded(launcher: Launcher) -> list[CompiledKernel]:
+    path = launcher.scratch / "tmp" / KERNELS_FILE
+    lines = path.read_text().splitlines() if path.exists() else []
+    return [CompiledKernel(**json.loads(line)) for line in lines]

@@ -5,12 +5,10 @@ import gc
 from collections.abc import Callable, Iterator
 
 from harness.errors import InputError
+from harness.judge.launchers import Launchers
 from harness.judge.observer import Observer
 from harness.judge.request import Plan, Request, make_plan
 from harness.ranks import futex
-from harness.ranks.caps import Caps
-from harness.ranks.launch import Launcher
-from harness.ranks.sandbox import Sandbox
 from harness.report import Report, Spec, Verdict
 
 
@@ -33,38 +31,26 @@ class Evaluator:
             raise InputError(
                 "ranks need Linux on a 64-bit processor; elsewhere, use WSL 2, a container or a virtual machine"
             )
-        self._on_inspection = on_inspection
-        self._open = contextlib.ExitStack()
-        self._launchers: list[Launcher] = []
-        self._control: Launcher | None = None
+        self._launchers = Launchers(on_inspection)
 
     def run(self, plan: Plan, observer: Observer | None = None, first: Spec | None = None) -> list[Report]:
         """The test with the keys `first` goes before the others."""
-        caps = plan.request.caps
-        for submission in plan.submissions[len(self._launchers) :]:
-            self._launchers.append(
-                self._start(caps, Sandbox(submission.sha256, caps) if plan.request.sandbox else None)
-            )
-        self._control = self._control or (self._start(Caps(), None) if plan.benchmarks else None)
+        for index in range(len(plan.submissions)):
+            self._launchers.for_submission(plan, index)
+        if plan.is_surely_timed:
+            self._launchers.for_control()
         # Imported only now, so that the launchers import torch while we do.
         with _garbage_collection_paused():
-            from harness.judge.run import Run
+            from harness.judge.run import run_plan
 
-        launchers, control = self._launchers[: len(plan.submissions)], self._control if plan.benchmarks else None
-        reports = Run(plan, launchers, control, observer or Observer()).execute(first)
+        reports = run_plan(plan, self._launchers, observer or Observer(), first)
         if any(report.verdict == Verdict.FAULT for report in reports):
             self.close()
         return reports
 
     def close(self) -> None:
         """A later run starts new launchers."""
-        self._launchers, self._control = [], None
-        self._open.close()
-
-    def _start(self, caps: Caps, sandbox: Sandbox | None) -> Launcher:
-        launcher = self._open.enter_context(contextlib.closing(Launcher(caps, sandbox)))
-        launcher.on_inspection = self._on_inspection
-        return launcher
+        self._launchers.close()
 
 
 @contextlib.contextmanager

@@ -8,33 +8,30 @@ from harness.catalog.cases import Case, CaseBook
 from harness.catalog.values import Value
 from harness.errors import InputError
 from harness.judge import seeds
-from harness.judge.contract import Rules
+from harness.judge.judging import Judging
 from harness.report import Spec
 
 SHRINKING_SECONDS = 60
 
 
-def draw_cases(book: CaseBook, rules: Rules, count: int, seed: int) -> list[Case]:
-    draw = getattr(rules, "draw_case", None)
-    if count and draw is None:
-        raise InputError(f"--fuzz: {book.problem.name} has no judge.py with a draw_case")
+def draw_cases(book: CaseBook, judging: Judging, count: int, seed: int) -> list[Case]:
     cases: list[Case] = []
     # With --world-size, some draws are impossible.
     for index in range(100 * count):
-        if draw and len(cases) < count:
-            cases += _if_possible(draw(seeds.stream(seed, {}, "fuzz", index)), book, rules)
+        if len(cases) < count:
+            cases += _if_possible(judging.draw_case(seeds.stream(seed, {}, "fuzz", index)), book, judging)
     # The ranks are launched anew for each world size.
     return sorted(cases, key=lambda case: -case.world_size)
 
 
-def shrink(case: Case, book: CaseBook, rules: Rules, still_fails: Callable[[Case], bool]) -> Case:
+def shrink(case: Case, book: CaseBook, judging: Judging, still_fails: Callable[[Case], bool]) -> Case:
     """Simplifies one key at a time for as long as the failure stays."""
     until = time.monotonic() + SHRINKING_SECONDS
     tried = {case.line}
 
     def improve(key: str) -> Case | None:
         for value in _simpler_values(case.spec, key, book):
-            for simpler in _if_possible(case.spec | {key: value}, book, rules):
+            for simpler in _if_possible(case.spec | {key: value}, book, judging):
                 if simpler.line not in tried and time.monotonic() < until:
                     tried.add(simpler.line)
                     if still_fails(simpler):
@@ -61,9 +58,9 @@ def _simpler_values(spec: Spec, name: str, book: CaseBook) -> Iterator[Value]:
         yield from (smaller for smaller in candidates if least <= smaller < value)
 
 
-def _if_possible(spec: Spec, book: CaseBook, rules: Rules) -> list[Case]:
+def _if_possible(spec: Spec, book: CaseBook, judging: Judging) -> list[Case]:
     with contextlib.suppress(ValueError, InputError):
         cases = book.parse("; ".join(f"{key}: {value}" for key, value in spec.items() if value != ""), "--fuzz")
-        rules.validate(cases[0].spec)
+        judging.validate(cases[0].spec)
         return cases
     return []

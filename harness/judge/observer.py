@@ -1,4 +1,7 @@
-"""How a front end follows a run. It is called between timed calls only."""
+"""How a front end follows a run. It is called between timed calls only.
+
+The reports that it is given say only what runs where. Verdicts and figures are in those that the run returns.
+"""
 
 from harness.report import CaseReport, Report
 

@@ -1,5 +1,6 @@
 """Judges a problem that has no `judge.py`, with its `reference.py` on ranks of their own."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,75 +8,112 @@ import numpy as np
 
 from harness.catalog import needs
 from harness.catalog.problems import Problem
-from harness.catalog.submissions import ENTRY_FILE
-from harness.catalog.textfile import read_text
-from harness.devices import EMULATED
-from harness.errors import RunFailure
-from harness.judge.contract import JointCheck, Phase, Round, Tree
-from harness.judge.team import Team, preloads
-from harness.ranks.budget import Budget
+from harness.catalog.submissions import ENTRY_FILE, Submission
+from harness.catalog.target import EMULATED, Kind, Target
+from harness.devices import Machine
+from harness.errors import InputError, RunFailure
+from harness.judge.contract import JointCheck, Judge, Phase, Round, Tree, Work
+from harness.judge.open_case import OpenCase
+from harness.judge.ranks import Program, Ranks
 from harness.ranks.launch import Launcher
 from harness.ranks.trees import Foreign
 from harness.report import Spec, Verdict
 
-KERNEL_DRIVER = "harness.ranks.upstream.kernel"
-CAVEATS = (
-    "this problem has no judge.py: its own check_implementation and tolerances decide what is right",
-    "nothing checks that the ranks communicate, or that they leave their inputs unchanged",
-    "each call's inputs come from generate_input under a fresh seed, so sizes that follow the seed differ between runs",
-    "there is no limit, and no burst of calls",
-)
 _NO_LIMIT = 1 << 60
+
+
+class ReferenceJudging:
+    caveats: tuple[str, ...] = (
+        "this problem has no judge.py: its own check_implementation and tolerances decide what is right",
+        "nothing checks that the ranks communicate, or that they leave their inputs unchanged",
+        "each call's inputs come from generate_input under a fresh seed, so sizes that follow the seed differ "
+        "between runs",
+        "there is no limit, and no burst of calls",
+    )
+
+    def __init__(self, problem: Problem, machine: Machine) -> None:
+        self._problem = problem
+        self._oracle = Oracle(problem, machine)
+
+    def program(self, submission: Submission, target: Target) -> Program:
+        return Program.of(self._problem, submission.files, target, "harness.ranks.upstream.kernel")
+
+    def validate(self, spec: Spec) -> None:
+        """Accepts every case, since only the reference knows, once it runs."""
+
+    def memory_needed(self, spec: Spec) -> int:
+        return 0
+
+    def judge(self, spec: Spec, rng: np.random.Generator) -> Judge:
+        return ReferenceJudge(self._oracle, spec)
+
+    def work(self, spec: Spec, seed: int) -> Work | None:
+        raise InputError(f"{self._problem.name} has no judge.py, which is what tells a case's traffic")
+
+    def draw_case(self, rng: np.random.Generator) -> Spec:
+        raise InputError(f"--fuzz: {self._problem.name} has no judge.py with a draw_case")
+
+    def close(self) -> None:
+        self._oracle.close()
 
 
 class Oracle:
     """The reference's ranks, launched when they are first needed and again after any failure."""
 
-    def __init__(self, problem: Problem, device: str) -> None:
+    _case: OpenCase
+
+    def __init__(self, problem: Problem, machine: Machine) -> None:
         self._problem = problem
-        self._device = EMULATED if device == "cpu" and needs.reference_needs_gpu(problem) else device
-        self._team: Team | None = None
+        self._machine = machine
+        self._ranks: Ranks | None = None
+        self._open_case = contextlib.ExitStack()
         self._spec: Spec | None = None
 
     def ask(self, spec: Spec, phase: str, arguments: Sequence[dict[str, Any]]) -> list[Tree]:
         answers: list[Tree] = []
-        team = self._team = self._team or self._new_team()
+        ranks = self._ranks = self._ranks or self._new_ranks()
         try:
-            self._begin_case(team, spec)
-            team.budget = Budget("the reference", self._problem.test_timeout)
-            team.play(Round([Phase(phase, arguments, JointCheck(answers.extend), submission_sees_inputs=False)]))
+            self._begin_case(ranks, spec)
+            self._case.budget.spent = 0
+            self._case.play(Round([Phase(phase, arguments, JointCheck(answers.extend), submission_sees_inputs=False)]))
         except RunFailure as failure:
-            team.stop()
+            ranks.stop()
+            self._open_case.close()
+            detail = failure.detail
             for name, path in self._problem.files.items():
-                failure.detail = failure.detail.replace(str(team.launcher.scratch / "work" / name), str(path))
-            raise
+                detail = detail.replace(str(ranks.launcher.scratch / "work" / name), str(path))
+            raise RunFailure(failure.verdict, failure.message, rank=failure.rank, detail=detail) from None
         return answers
 
     def close(self) -> None:
-        if self._team:
-            self._team.stop()
-            self._team.launcher.close()
+        if self._ranks:
+            self._ranks.stop()
+            self._open_case.close()
+            self._ranks.launcher.close()
 
-    def _new_team(self) -> Team:
-        files = {name: read_text(path) for name, path in self._problem.files.items()}
-        files[ENTRY_FILE] = "import reference\n"
-        return Team(Launcher(), files, self._device, preloads(files, self._device), "harness.ranks.upstream.reference")
+    def _new_ranks(self) -> Ranks:
+        is_emulated = self._machine.name == Kind.CPU and needs.reference_needs_gpu(self._problem)
+        target = EMULATED if is_emulated else Target(Kind(self._machine.name))
+        files = {ENTRY_FILE: "import reference\n"}
+        return Ranks(
+            Program.of(self._problem, files, target, "harness.ranks.upstream.reference"), Launcher(), self._machine
+        )
 
-    def _begin_case(self, team: Team, spec: Spec) -> None:
-        problem, world_size = self._problem, int(spec["world_size"])
-        if team.world_size != world_size:
-            team.launch(world_size, problem.import_timeout, problem.build_timeout)
-        elif spec == self._spec:
+    def _begin_case(self, ranks: Ranks, spec: Spec) -> None:
+        world_size = int(spec["world_size"])
+        if ranks.world_size == world_size and spec == self._spec:
             return
-        else:
-            team.tear_down()
+        self._open_case.close()
+        if ranks.world_size != world_size:
+            ranks.launch(world_size)
         self._spec = spec
-        team.set_up(spec, [None] * world_size, problem.test_timeout, _NO_LIMIT)
+        life = ranks.case(spec, [None] * world_size, self._problem.test_timeout, _NO_LIMIT)
+        self._case = self._open_case.enter_context(life)
 
 
 class ReferenceJudge:
     def __init__(self, oracle: Oracle, spec: Spec) -> None:
-        self.constants = [None] * int(spec["world_size"])
+        self.constants: Sequence[Tree] = [None] * int(spec["world_size"])
         self._oracle = oracle
         self._spec = spec
         # The first call gets the very inputs that GPU MODE's evaluator would give. Torch takes no longer seed.
@@ -110,25 +148,6 @@ class ReferenceJudge:
             verdict = Verdict.UNSUPPORTED if failure.verdict == Verdict.UNSUPPORTED else Verdict.FAULT
             message = f"reference.py failed while {activity}: {failure.message}"
             raise RunFailure(verdict, message, detail=failure.detail) from None
-
-
-class ReferenceRules:
-    """Stands in for a `judge.py` module."""
-
-    def __init__(self, problem: Problem, device: str) -> None:
-        self._oracle = Oracle(problem, device)
-
-    def Judge(self, spec: Spec, rng: np.random.Generator) -> ReferenceJudge:
-        return ReferenceJudge(self._oracle, spec)
-
-    def validate(self, spec: Spec) -> None:
-        """Only the reference knows, once it runs."""
-
-    def memory_needed(self, spec: Spec) -> int:
-        return 0
-
-    def close(self) -> None:
-        self._oracle.close()
 
 
 def _stranger_in(tree: Tree) -> str | None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from harness.catalog.cases import Case, CaseBook
 from harness.catalog.hardware import PROJECTED
 from harness.catalog.published import Published, published_results
+from harness.devices import host
 from harness.devices.cpu import CpuMachine
 from harness.errors import InputError
-from harness.judge import seeds
-from harness.judge.rules import load_rules, refuse_impossible
+from harness.judge.judging import open_judging, refuse_impossible
 
 Traffic = list[list[int]]
 
@@ -22,16 +22,19 @@ class Beside:
 
 def draw_traffic(book: CaseBook, case: Case, seed: int) -> Traffic:
     """Of the first sample of a benchmark under this seed."""
-    if not book.problem.has_judge:
-        raise InputError(f"{book.problem.name} has no judge.py, which is what tells a case's traffic")
-    rules = load_rules(book.problem)
-    refuse_impossible([case], rules, CpuMachine(), 1)
-    judge = rules.Judge(case.spec, seeds.stream(seed, case.spec, "constants"))
-    work = judge.round(seeds.stream(seed, case.spec, "sample"), False).work
+    with open_judging(book.problem, CpuMachine()) as judging:
+        refuse_impossible([case], judging, CpuMachine(), 1)
+        work = judging.work(case.spec, seed)
     if work is None:
         raise InputError(f"{book.problem.name} does not state its traffic")
     traffic: Traffic = work.link_bytes.tolist()
     return traffic
+
+
+def too_large_to_draw(book: CaseBook, cases: list[Case]) -> list[Case]:
+    """The benchmarks are sized for GPUs, and finding a case's traffic draws all of its inputs here."""
+    with open_judging(book.problem, CpuMachine()) as judging:
+        return [case for case in cases if judging.memory_needed(case.spec) > host.available_memory()]
 
 
 def beside_published(book: CaseBook, seed: int) -> list[Beside]:

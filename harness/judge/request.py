@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.catalog import needs
 from harness.catalog.cases import MAX_CASES, Case, CaseBook
 from harness.catalog.problems import Problem
 from harness.catalog.shapes import load_shapes
 from harness.catalog.submissions import Submission, resolve
+from harness.catalog.target import Kind
 from harness.catalog.values import Field
 from harness.errors import InputError
 from harness.ranks.caps import Caps
@@ -53,6 +55,15 @@ class Plan:
     submissions: list[Submission]
     tests: list[Case]
     benchmarks: list[Case]
+    # The fixed kernel beside which a ranked run on the CPU is timed.
+    anchor: Submission | None = None
+
+    @property
+    def is_surely_timed(self) -> bool:
+        """Whether some submission will be timed, whichever device `auto` turns out to be."""
+        if not self.benchmarks or self.request.device.lower() == Kind.EMULATED:
+            return False
+        return not all(needs.needs_gpu(submission, self.problem) for submission in self.submissions)
 
     @property
     def launches(self) -> int:
@@ -92,7 +103,11 @@ def make_plan(request: Request) -> Plan:
         raise InputError(f"a run takes 1 to {MAX_SUBMISSIONS} submissions")
     problem, submissions = resolve(list(request.submissions), request.problem)
     book = CaseBook(problem, load_shapes(request.shapes), request.world_size)
-    plan = Plan(request, problem, book, submissions, *_choose_cases(request, book, {}))
+    tests, benchmarks = _choose_cases(request, book, {})
+    anchor = None
+    if request.mode == Mode.LEADERBOARD and problem.anchor:
+        _, (anchor,) = resolve([str(problem.anchor)], problem)
+    plan = Plan(request, problem, book, submissions, tests, benchmarks, anchor)
     _ = plan.device  # A malformed #!POPCORN line is refused now.
     return plan
 
@@ -109,5 +124,8 @@ def _choose_cases(request: Request, book: CaseBook, stand_ins: dict[str, str]) -
     if request.mode == Mode.TEST:
         return chosen or default(*book.problem.gating_suites), []
     tests = default(*book.problem.gating_suites) if request.mode == Mode.LEADERBOARD and not request.skip_tests else []
-    only_last = request.mode == Mode.PROFILE or book.problem.ranking_by == "last"
-    return tests, chosen or default("benchmarks")[-only_last:]
+    if chosen:
+        return tests, chosen
+    if request.mode == Mode.PROFILE or book.problem.ranking_by == "last":
+        return tests, default("benchmarks")[-1:]
+    return tests, default("benchmarks")

@@ -1,31 +1,70 @@
-"""Loads a problem's `judge.py`, and refuses impossible cases with it."""
+"""Judges a problem with its own `judge.py`."""
 
 import contextlib
 import hashlib
 import importlib
 import sys
+import traceback
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import cast
 
-from harness.catalog.cases import Case
+import numpy as np
+
 from harness.catalog.problems import Problem
-from harness.devices import Machine, host
-from harness.errors import InputError
-from harness.judge.contract import Rules
-from harness.judge.oracle import ReferenceRules
+from harness.catalog.submissions import Submission
+from harness.catalog.target import Target
+from harness.errors import InputError, RunFailure
+from harness.judge import seeds
+from harness.judge.contract import Judge, Rules, Work
+from harness.judge.ranks import Program
+from harness.report import Spec, Verdict
 
-_GIB = 2**30
-_OUTPUT_ALLOWANCE_BYTES = 64 << 20
 
+class OwnJudging:
+    caveats: tuple[str, ...] = ()
 
-@contextlib.contextmanager
-def open_rules(problem: Problem, device: str) -> Iterator[Rules]:
-    if problem.has_judge:
-        yield load_rules(problem)
-    else:
-        with contextlib.closing(ReferenceRules(problem, device)) as rules:
-            yield cast(Rules, rules)
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._rules = load_rules(problem)
+
+    def program(self, submission: Submission, target: Target) -> Program:
+        return Program.of(self._problem, submission.files, target)
+
+    def validate(self, spec: Spec) -> None:
+        with self._mistakes_as_faults("validate", allowed=ValueError):
+            self._rules.validate(spec)
+
+    def memory_needed(self, spec: Spec) -> int:
+        with self._mistakes_as_faults("memory_needed"):
+            return self._rules.memory_needed(spec)
+
+    def judge(self, spec: Spec, rng: np.random.Generator) -> Judge:
+        return self._rules.Judge(spec, rng)
+
+    def work(self, spec: Spec, seed: int) -> Work | None:
+        with self._mistakes_as_faults("Judge"):
+            judge = self.judge(spec, seeds.stream(seed, spec, "constants"))
+            return judge.round(seeds.stream(seed, spec, "sample"), False).work
+
+    def draw_case(self, rng: np.random.Generator) -> Spec:
+        if not hasattr(self._rules, "draw_case"):
+            raise InputError(f"--fuzz: {self._problem.name} has no judge.py with a draw_case")
+        with self._mistakes_as_faults("draw_case"):
+            return cast(Spec, self._rules.draw_case(rng))
+
+    def close(self) -> None:
+        pass
+
+    @contextlib.contextmanager
+    def _mistakes_as_faults(self, function: str, allowed: type[Exception] = InputError) -> Iterator[None]:
+        try:
+            yield
+        except (allowed, InputError):
+            raise
+        except Exception as error:  # noqa: BLE001 - whatever it is, it is the problem's and not the submission's
+            message = f"`{function}` in {self._problem.folder / 'judge.py'} raised {type(error).__name__}: {error}"
+            raise RunFailure(Verdict.FAULT, message, detail="".join(traceback.format_exception(error))) from None
 
 
 def load_rules(problem: Problem) -> Rules:
@@ -43,29 +82,3 @@ def load_rules(problem: Problem) -> Rules:
     if missing := [name for name in ("Judge", "validate", "memory_needed") if not hasattr(module, name)]:
         raise InputError(f"{source}: defines no {', '.join(missing)}")
     return cast(Rules, module)
-
-
-def validate(case: Case, rules: Rules) -> None:
-    try:
-        rules.validate(case.spec)
-    except ValueError as error:
-        raise InputError(f"{case.place}: {error}") from None
-
-
-def max_output_bytes(case: Case, rules: Rules) -> int:
-    """What one rank may hand back from a call. Where the need is unknown, only the machine sets a limit."""
-    needed = rules.memory_needed(case.spec) or host.available_memory() // (4 * case.world_size)
-    return needed + _OUTPUT_ALLOWANCE_BYTES
-
-
-def refuse_impossible(cases: Sequence[Case], rules: Rules, machine: Machine, entries: int) -> None:
-    for case in cases:
-        validate(case, rules)
-        needed = rules.memory_needed(case.spec) * entries * max(1, case.burst // 4)
-        on_device = machine.memory_for_ranks(case.world_size)
-        for where, available in (("this machine", host.available_memory()), ("its GPUs", on_device)):
-            if available is not None and needed > available:
-                raise InputError(
-                    f"{case.place}: {case.name} needs about {needed / _GIB:,.1f} GiB of memory, "
-                    f"but only {available / _GIB:,.1f} GiB is available on {where}"
-                )

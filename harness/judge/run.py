@@ -1,201 +1,257 @@
-"""A whole run: the tests, then the benchmarks over one or more launches, then the verdicts."""
+"""A whole run: the tests, then the benchmarks over one or more launches, then the reports."""
 
 import contextlib
-import statistics
-import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import torch
 
 from harness.catalog.cases import Case
+from harness.catalog.directives import same_hardware
+from harness.catalog.submissions import Submission
+from harness.catalog.target import Kind
 from harness.devices import find_machine, rocprof
-from harness.errors import RunFailure
+from harness.errors import InputError, RunFailure
 from harness.judge import fuzz, seeds
-from harness.judge.case_run import CaseRun
-from harness.judge.entry import Entry
-from harness.judge.flags import flags_for
-from harness.judge.limit import Control
-from harness.judge.measurements import Measurements, write_score
+from harness.judge.case_reports import case_report
+from harness.judge.control_ranks import Control
+from harness.judge.entry import Entry, blame_entry, choose_target
+from harness.judge.judging import Judging, open_judging, refuse_impossible
+from harness.judge.launchers import Launchers
 from harness.judge.observer import Observer
+from harness.judge.ranks import Ranks
+from harness.judge.reporting import UNFINISHED, AnchorResults, by_position, make_report, with_failure
 from harness.judge.request import Plan
-from harness.judge.rules import open_rules, refuse_impossible
+from harness.judge.results import Failure, Step, StepResult
+from harness.judge.step_run import StepRun, fault_of_ours
 from harness.ranks.launch import Launcher
-from harness.report import CaseReport, Mode, Report, Spec, Verdict
+from harness.ranks.process_group import Turns
+from harness.report import Mode, Report, Spec, SubmissionId, Verdict
 
 SAMPLING_SECONDS = {Mode.BENCHMARK: 2.5, Mode.LEADERBOARD: 1.2, Mode.PROFILE: 1.2}
-_EMPTY_CALLS = 15
-_WRAPPER_EXIT_SECONDS = 120
+_MAX_OUTPUT_CHARACTERS = 32 << 10
+Play = Callable[[StepRun], dict[Entry, StepResult]]
 
 
-class Run:
-    def __init__(self, plan: Plan, launchers: list[Launcher], control: Launcher | None, observer: Observer) -> None:
-        machine = find_machine(plan.device)
-        plan = plan.for_cpu() if machine.name == "cpu" else plan
-        request, cases = plan.request, plan.tests + plan.benchmarks
-        self._open = contextlib.ExitStack()
-        self._rules = self._open.enter_context(open_rules(plan.problem, machine.name))
-        refuse_impossible(cases, self._rules, machine, len(plan.submissions))
+def run_plan(plan: Plan, launchers: Launchers, observer: Observer, first: Spec | None = None) -> list[Report]:
+    """One report for each submission. The test with the keys `first` goes before the others."""
+    with contextlib.ExitStack() as stack:
+        # Idle OpenMP threads spin for a while, and would take cores from a timed call.
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        return _Run(plan, launchers, observer, stack).execute(first)
+
+
+class _Run:
+    def __init__(self, plan: Plan, launchers: Launchers, observer: Observer, stack: contextlib.ExitStack) -> None:
+        machine = self._machine = find_machine(plan.device)
+        plan = self._plan = plan.for_cpu() if machine.name == Kind.CPU else plan
+        request = plan.request
+        self._launchers = launchers
+        self._observer = observer
+        self._stack = stack
+        self._judging: Judging = stack.enter_context(open_judging(plan.problem, machine))
         self._wrapper = rocprof.wrapper(request.rocprof, machine.name, request.sandbox) if request.rocprof else []
         self._records = request.timeline or request.mode == Mode.PROFILE
-        self._plan = plan
-        self._observer = observer
         self._seed = seeds.fresh_seed(request.mode) if request.seed is None else request.seed
-        hardware = machine.describe(max(case.world_size for case in plan.benchmarks or cases))
+        self._hardware = machine.describe(max(case.world_size for case in plan.benchmarks or plan.tests))
+        self._turns = Turns()
+        self._results: dict[Entry, list[StepResult]] = {}
+        self._output: dict[Entry, dict[str, str]] = {}
         self._entries = [
-            Entry(submission, plan, hardware, self._seed, launcher, observer)
-            for submission, launcher in zip(plan.submissions, launchers, strict=True)
+            self._enter(submission, launchers.for_submission(plan, index))
+            for index, submission in enumerate(plan.submissions)
         ]
-        self._control = Control(control, machine) if control else None
-        self._fuzzed = fuzz.draw_cases(plan.book, self._rules, request.fuzz, self._seed)
+        self._headings = {entry: self._heading(entry) for entry in self._entries}
+        self._anchor: Entry | None = None
+        self._guards: Ranks | None = None
+        self._fuzzed: list[Case] = []
+        self._empty_call_ns: float | None = None
         self._steps_done = 0
-        self._unfinished: dict[Entry, CaseReport] = {}
 
-    def execute(self, first: Spec | None = None) -> list[Report]:
-        plan, reports = self._plan, [entry.report for entry in self._entries]
-        self._observer.started(
-            reports, len(plan.tests) + len(self._fuzzed) + len(plan.benchmarks) * (plan.launches + self._records)
-        )
-        with self._open as stack:
-            # Idle OpenMP threads spin for a while, and would take cores from a timed call.
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
-            for entry in self._entries:
-                stack.callback(entry.team.stop)
-                stack.callback(entry.collect_output)
-            try:
-                self._test(first)
-                if self._control:
-                    with contextlib.closing(self._control):
-                        self._benchmark(self._control)
-                if self._records:
-                    self._record()
-            except Exception as error:  # noqa: BLE001 - entries catch their own failures, so this one is ours
-                self._record_fault(error)
-        for entry in self._running():
-            write_score(entry.report, plan.problem.ranking_by)
-            on_gpu = entry.report.hardware.device != "cpu"
-            entry.report.flags = [flag for case in entry.report.cases for flag in flags_for(case, on_gpu)]
-            count = len(entry.report.cases)
-            entry.report.message = f"passed {count} case{'s' * (count != 1)}"
-            entry.report.message += " on the emulated GPU, which gives no score" * entry.report.emulated
-        return reports
+    def execute(self, first: Spec | None) -> list[Report]:
+        plan, fault = self._plan, None
+        try:
+            refuse_impossible(plan.tests + plan.benchmarks, self._judging, self._machine, len(self._entries))
+            self._fuzzed = fuzz.draw_cases(plan.book, self._judging, plan.request.fuzz, self._seed)
+            self._observer.started(list(self._headings.values()), self._planned_steps(is_timed=True))
+            self._test(first)
+            if plan.benchmarks:
+                self._benchmark()
+            if self._records:
+                self._record()
+        except InputError:
+            raise
+        except Exception as error:  # noqa: BLE001 - an entry's failure is a result, so this one is ours
+            fault = fault_of_ours(error)
+        return [self._report(entry, fault) for entry in self._entries]
 
     def _test(self, first: Spec | None) -> None:
-        for case in sorted(self._plan.tests, key=lambda case: case.spec != first):
-            self._check(case, self._running())
-        for case in self._fuzzed:
-            self._check(case, entries := self._running())
-            for entry in entries:
-                if entry.report.verdict not in (Verdict.PASS, Verdict.FAULT, Verdict.UNSUPPORTED):
-                    self._shrink(entry, case)
-        # An emulated time is never a score, so an emulated entry's benchmarks are only checked.
-        for case in self._plan.benchmarks:
-            self._check(case, [entry for entry in self._running() if entry.report.emulated])
+        tests = sorted(self._plan.tests, key=lambda case: case.spec != first)
+        for position, case in enumerate(tests + self._fuzzed):
+            entries = self._running()
+            self._take_step(Step(case, position, Mode.TEST, self._seed), entries, StepRun.check)
+            for entry in entries if position >= len(tests) else []:
+                self._shrink(entry)
 
-    def _check(self, case: Case, entries: list[Entry]) -> None:
-        if entries := self._launch(entries, case, Mode.TEST, self._seed, afresh=False):
-            results = {entry: _new_result(entry, case) for entry in entries}
-            self._case_run(case, results, Mode.TEST, self._seed).check()
-            self._end_step(results)
-
-    def _shrink(self, entry: Entry, case: Case) -> None:
-        """Rewrites the entry's failure as that of the smallest case that still gives its verdict."""
-        report = entry.report
+    def _shrink(self, entry: Entry) -> None:
+        """After a failure by the entry's own fault, adds the smallest case that still gives the same verdict."""
+        last = self._results[entry][-1]
+        if last.failure is None or last.failure.verdict in (Verdict.FAULT, Verdict.UNSUPPORTED):
+            return
+        verdict, smaller_failures = last.failure.verdict, []
 
         def still_fails(smaller: Case) -> bool:
             self._observer.working(f"shrinking: {smaller.name}", self._steps_done)
-            trial = Entry(entry.submission, self._plan, report.hardware, self._seed, entry.team.launcher, Observer())
-            if self._launch([trial], smaller, Mode.TEST, self._seed, afresh=True):
-                self._case_run(smaller, {trial: _new_result(trial, smaller)}, Mode.TEST, self._seed).check()
-            trial.team.stop()
-            if (found := trial.report).verdict == report.verdict:
-                report.message, report.rank, report.detail = found.message, found.rank, found.detail
-                report.reproduce, shrunk[:] = found.reproduce, found.cases
-            return found.verdict == report.verdict
+            step = replace(last.step, case=smaller, position=last.step.position + 1)
+            result = self._play(step, [entry], StepRun.check, afresh=True)[entry]
+            entry.ranks.take_output()
+            if result.failure is None or result.failure.verdict != verdict:
+                return False
+            smaller_failures.append(result)
+            return True
 
-        shrunk: list[CaseReport] = []
-        fuzz.shrink(case, self._plan.book, self._rules, still_fails)
-        report.cases += shrunk
+        fuzz.shrink(last.step.case, self._plan.book, self._judging, still_fails)
+        self._results[entry] += smaller_failures[-1:]
 
-    def _benchmark(self, control: Control) -> None:
-        measurements: dict[tuple[Entry, int], Measurements] = {}
-        for launch in range(self._plan.launches):
-            # Each launch is the `benchmark` run of its own seed, which is what reproduces a failure in it.
-            seed = self._seed + launch
-            for position, case in enumerate(self._plan.benchmarks):
-                entries = self._launch(self._timed(), case, Mode.BENCHMARK, seed, afresh=position == 0)
-                if not entries:
-                    return
-                if launch == 0:
-                    measurements |= {(entry, position): Measurements(_new_result(entry, case)) for entry in entries}
-                results = {entry: measurements[entry, position].result for entry in entries}
-                control.begin_case(case.world_size)
-                case_run = self._case_run(case, results, Mode.BENCHMARK, seed)
-                for entry, samples in case_run.measure(control, SAMPLING_SECONDS[self._plan.request.mode]).items():
-                    measurements[entry, position].add_launch(samples)
-                self._end_step(results)
-        empty_call_ns = statistics.median(control.empty_call_ns() for _ in range(_EMPTY_CALLS))
-        for entry in self._timed():
-            entry.report.empty_call_ns = empty_call_ns
+    def _benchmark(self) -> None:
+        plan = self._plan
+        # An emulated time is never a score, so an emulated entry's benchmarks are only checked.
+        for step in self._benchmark_steps(Mode.TEST, self._seed):
+            self._take_step(step, [entry for entry in self._running() if not entry.target.is_measured], StepRun.check)
+        if not self._timed():
+            return
+        if plan.anchor and self._machine.name == Kind.CPU:
+            self._anchor = self._enter(plan.anchor, self._launchers.for_anchor())
+        seconds = SAMPLING_SECONDS[plan.request.mode]
+        with contextlib.closing(Control(self._launchers.for_control(), self._machine, self._turns)) as control:
+            self._guards = control.ranks
+            for launch in range(plan.launches):
+                # Each launch is the `benchmark` run of its own seed, which is what reproduces a failure in it.
+                for index, step in enumerate(self._benchmark_steps(Mode.BENCHMARK, self._seed + launch)):
+                    if not (entries := self._timed()):
+                        return
+                    if self._anchor and self._is_running(self._anchor):
+                        entries.append(self._anchor)
+                    control.begin_case(step.case.world_size)
+                    self._take_step(step, entries, lambda run: run.measure(control, seconds), afresh=index == 0)
+            if self._timed():
+                self._empty_call_ns = control.empty_call_ns()
 
     def _record(self) -> None:
-        """After all timing, since a profiler leaves its hooks in a process."""
-        for position, case in enumerate(self._plan.benchmarks):
-            for entry in self._timed():
-                entry.team.wrapper = [word.replace("{case}", str(position)) for word in self._wrapper]
-            entries = self._launch(self._timed(), case, Mode.PROFILE, self._seed, afresh=bool(self._wrapper))
-            results = {entry: entry.report.cases[position - len(self._plan.benchmarks)] for entry in entries}
-            if results:
-                self._case_run(case, results, Mode.PROFILE, self._seed).record()
-            for entry in self._timed() if self._wrapper else ():
-                entry.team.group.dismiss(_WRAPPER_EXIT_SECONDS)
-            self._steps_done += 1
+        """Records a timeline of each benchmark. It comes after all timing, since a profiler leaves hooks behind."""
+        # The control has ended, and ranks on GPUs lose their seal with it.
+        self._guards = None
+        for index, step in enumerate(self._benchmark_steps(Mode.PROFILE, self._seed)):
+            wrapper = [word.replace("{case}", str(index)) for word in self._wrapper]
+            afresh = bool(wrapper) or (index == 0 and self._machine.name != Kind.CPU)
+            self._take_step(step, self._timed(), StepRun.record, afresh, wrapper)
 
-    def _launch(self, entries: list[Entry], case: Case, mode: Mode, seed: int, afresh: bool) -> list[Entry]:
-        """The entries whose ranks are ready for the case."""
+    def _benchmark_steps(self, mode: Mode, seed: int) -> Iterator[Step]:
+        for position, case in enumerate(self._plan.benchmarks, start=len(self._plan.tests) + len(self._fuzzed)):
+            yield Step(case, position, mode, seed)
+
+    def _take_step(
+        self, step: Step, entries: list[Entry], play: Play, afresh: bool = False, wrapper: Sequence[str] = ()
+    ) -> None:
+        """Plays the step, keeps its results, and tells the observer."""
+        if not entries:
+            return
+        for entry, result in self._play(step, entries, play, afresh, wrapper).items():
+            self._results[entry].append(result)
+            self._collect_output(entry)
+            if result.has_begun and entry is not self._anchor and (result.failure or step.mode != Mode.PROFILE):
+                row = by_position(self._results[entry])[step.position]
+                self._observer.case_ended(self._headings[entry], case_report(row))
+        self._steps_done += 1
+
+    def _play(
+        self, step: Step, entries: list[Entry], play: Play, afresh: bool = False, wrapper: Sequence[str] = ()
+    ) -> dict[Entry, StepResult]:
+        def progress(activity: str, fraction: float) -> None:
+            self._observer.working(f"{step.case.name}: {activity}", self._steps_done + fraction)
+
+        results = {}
         for entry in entries:
-            if afresh or entry.team.world_size != case.world_size:
+            if afresh or entry.ranks.world_size != step.case.world_size:
                 self._observer.working(f"importing and building {entry.submission.name}", self._steps_done)
                 try:
-                    entry.launch(case.world_size)
-                except RunFailure as failure:
-                    entry.fail(failure, case, None, mode, seed)
-        return [entry for entry in entries if entry.is_running]
+                    entry.ranks.launch(step.case.world_size, wrapper, self._guards)
+                except RunFailure as error:
+                    failure = blame_entry(entry, error, step, self._plan, on_import=True)
+                    results[entry] = StepResult(step, failure, has_begun=False)
+                if self._is_running(entry):
+                    self._collect_output(entry)
+        if ready := [entry for entry in entries if entry not in results]:
+            results |= play(StepRun(step, ready, self._plan, self._judging, progress))
+        return results
 
-    def _case_run(self, case: Case, results: dict[Entry, CaseReport], mode: Mode, seed: int) -> CaseRun:
-        def progress(activity: str, fraction: float) -> None:
-            self._observer.working(f"{case.name}: {activity}", self._steps_done + fraction)
+    def _enter(self, submission: Submission, launcher: Launcher) -> Entry:
+        program = self._judging.program(submission, choose_target(submission, self._plan, self._machine))
+        entry = Entry(submission, self._plan.problem, Ranks(program, launcher, self._machine, self._turns))
+        self._stack.callback(entry.ranks.stop)
+        self._results[entry], self._output[entry] = [], {}
+        return entry
 
-        self._unfinished = results
-        seconds, secret_seed = self._plan.case_seconds(mode != Mode.TEST), self._plan.request.secret_seed
-        return CaseRun(case, self._rules, results, mode, seed, seconds, progress, secret_seed)
+    def _collect_output(self, entry: Entry) -> None:
+        kept, fresh = self._output[entry], {}
+        for rank, text in entry.ranks.take_output().items():
+            room = _MAX_OUTPUT_CHARACTERS - len(kept.get(str(rank), ""))
+            if room > 0:
+                text = entry.with_authors_paths(text)
+                fresh[rank] = text if len(text) < room else f"{text[:room]}\n[later output is left out]\n"
+                kept[str(rank)] = kept.get(str(rank), "") + fresh[rank]
+        if fresh and entry is not self._anchor:
+            self._observer.printed(self._headings[entry], fresh)
 
-    def _end_step(self, results: dict[Entry, CaseReport]) -> None:
-        self._steps_done += 1
-        self._unfinished = {}
-        for entry, result in results.items():
-            if entry.is_running:
-                self._observer.case_ended(entry.report, result)
+    def _heading(self, entry: Entry) -> Report:
+        """The part of a report that is known before the run."""
+        problem, request, key = self._plan.problem, self._plan.request, self._hardware.key
+        caveats = list(self._judging.caveats)
+        if self._plan.benchmarks:
+            caveats += self._machine.caveats(max(case.world_size for case in self._plan.benchmarks))
+        wanted = entry.submission.directives.gpus if request.device.lower() == "auto" else ()
+        if wanted and not any(same_hardware(gpu, key) for gpu in wanted):
+            caveats.append(f"the file asks for {' or '.join(wanted)[:200]}, but this ran on {key}")
+        heading = Report(
+            problem.name,
+            problem.version,
+            _identity(entry),
+            self._hardware,
+            self._seed,
+            request.mode,
+            emulated=entry.target.kind == Kind.EMULATED,
+            sandboxed=entry.ranks.launcher.sandbox is not None,
+            caveats=caveats,
+            ranking_by=problem.ranking_by,
+        )
+        return with_failure(heading, UNFINISHED)
 
-    def _record_fault(self, error: Exception) -> None:
-        for entry in self._running():
-            report = entry.report
-            lacks_something = isinstance(error, RunFailure) and error.verdict == Verdict.UNSUPPORTED
-            report.verdict = Verdict.UNSUPPORTED if lacks_something else Verdict.FAULT
-            cause = error.message if isinstance(error, RunFailure) else f"{type(error).__name__}: {error}"
-            report.message = f"the harness or the problem failed, not the submission: {cause}"
-            report.detail = (
-                error.detail if isinstance(error, RunFailure) else "".join(traceback.format_exception(error))
-            )
-            if result := self._unfinished.get(entry):
-                result.verdict, result.message = report.verdict, report.message
+    def _report(self, entry: Entry, fault: Failure | None) -> Report:
+        self._collect_output(entry)
+        heading = replace(self._headings[entry], output=self._output[entry])
+        if entry.target.is_measured and self._is_running(entry):
+            heading = replace(heading, empty_call_ns=self._empty_call_ns)
+        if entry.ranks.seal_obstacle and self._plan.benchmarks:
+            heading = replace(heading, caveats=[*heading.caveats, f"no call was sealed: {entry.ranks.seal_obstacle}"])
+        anchor = AnchorResults(_identity(self._anchor), self._results[self._anchor]) if self._anchor else None
+        return make_report(heading, self._results[entry], self._planned_steps(entry.target.is_measured), anchor, fault)
+
+    def _planned_steps(self, is_timed: bool) -> int:
+        plan, passes = self._plan, 1
+        if is_timed:
+            passes = plan.launches + 1 if self._records else plan.launches
+        return len(plan.tests) + len(self._fuzzed) + passes * len(plan.benchmarks)
+
+    def _is_running(self, entry: Entry) -> bool:
+        return not any(result.failure for result in self._results[entry][-1:])
 
     def _running(self) -> list[Entry]:
-        return [entry for entry in self._entries if entry.is_running]
+        return [entry for entry in self._entries if self._is_running(entry)]
 
     def _timed(self) -> list[Entry]:
-        return [entry for entry in self._running() if not entry.report.emulated]
+        return [entry for entry in self._running() if entry.target.is_measured]
 
 
-def _new_result(entry: Entry, case: Case) -> CaseReport:
-    entry.report.cases.append(CaseReport(case.name, case.spec, case.model))
-    return entry.report.cases[-1]
+def _identity(entry: Entry) -> SubmissionId:
+    return SubmissionId(entry.submission.name, entry.submission.sha256)

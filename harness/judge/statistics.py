@@ -44,5 +44,16 @@ def median_interval(values: Sequence[float]) -> list[float]:
     return [float(ordered[dropped]), float(ordered[count - 1 - dropped])]
 
 
+def central_ratio(ratios: Sequence[float]) -> float:
+    """The geometric mean of the middle ratios, without a quarter at each end. It is steadier than their median."""
+    dropped = len(ratios) // 4
+    return statistics.geometric_mean(sorted(ratios)[dropped : len(ratios) - dropped])
+
+
+def paired_ratio(times: Sequence[float], others: Sequence[float]) -> float:
+    """Divides each time by the one taken beside it, so that whatever slowed both down drops out."""
+    return central_ratio([time / other for time, other in zip(times, others, strict=True)])
+
+
 def geometric_mean(values: Sequence[float]) -> float:
     return statistics.geometric_mean(values)

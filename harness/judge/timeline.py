@@ -3,10 +3,13 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from harness.kit.spans import EVERYONE
 from harness.ranks.channel import ProtocolError
+from harness.ranks.messages import Event
 from harness.report import PhaseProfile, Report, SpanTotal
 
 JUDGE_TRACK = "release to finish"
@@ -15,21 +18,12 @@ _MAX_TRACKS = 16
 _MAX_TOTALS = 12
 
 
-class Event(NamedTuple):
-    track: str
-    name: str
-    begin_ns: int
-    end_ns: int
-    cpu_ns: int | None = None
-    waits_for: int | None = None
-
-
 def read_events(raw: bytes, calls: Sequence[tuple[int, int]]) -> list[list[Event]]:
     """One rank's word on each call, given as its release and its length. Times become relative, and stay inside it."""
     try:
-        recorded = list(zip(json.loads(raw), calls, strict=True))
-        return [[_event(fields, *call) for fields in events] for events, call in recorded]
-    except (ValueError, TypeError, RecursionError):
+        recorded = list(zip(msgspec.convert(json.loads(raw), list[list[Event]]), calls, strict=True))
+        return [[_within(event, *call) for event in events] for events, call in recorded]
+    except (ValueError, RecursionError, msgspec.ValidationError):
         raise ProtocolError("a malformed timeline") from None
 
 
@@ -91,11 +85,7 @@ def outermost(events: Sequence[Event]) -> Iterator[Event]:
             yield event
 
 
-def _event(fields: list[Any], released_ns: int, time_ns: int) -> Event:
-    event = Event(*fields)
-    kinds = (str,), (str,), (int,), (int,), (int, type(None)), (int, type(None))
-    if not all(type(value) in kind for value, kind in zip(event, kinds, strict=True)):
-        raise TypeError
+def _within(event: Event, released_ns: int, time_ns: int) -> Event:
     begin, end = (min(max(moment - released_ns, 0), time_ns) for moment in (event.begin_ns, event.end_ns))
     cpu_ns = None if event.cpu_ns is None else min(max(event.cpu_ns, 0), time_ns)
     return Event(event.track[:40], event.name[:200], begin, max(begin, end), cpu_ns, event.waits_for)

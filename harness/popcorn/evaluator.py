@@ -107,7 +107,7 @@ def _read_request(mode: Mode, cases_file: Path) -> tuple[Request, list[Field]]:
     typed, cases = [], []
     try:
         for line, given in zip(lines, keys, strict=True):
-            ranks = gpus if gpus and "world_size" not in given and book.problem.has_judge else None
+            ranks = gpus if gpus and "world_size" not in given and book.problem.layout.runs_on_any_world_size else None
             expanded = replace(book, world_size=ranks).parse(line.text, line.place)
             if gpus and expanded[0].world_size > gpus:
                 raise InputError(f"{line.place}: needs {expanded[0].world_size} ranks, but POPCORN_GPUS is {gpus}")

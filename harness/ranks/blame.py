@@ -1,13 +1,15 @@
 """Picks the rank that caused a failure from those that only suffered from it."""
 
+import contextlib
 import re
 import signal
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 from harness.errors import RunFailure
 from harness.ranks.budget import Budget
-from harness.ranks.channel import Message, ProtocolError
+from harness.ranks.channel import ProtocolError
+from harness.ranks.messages import Failed
 from harness.ranks.stacks import Stack
 from harness.report import Verdict
 
@@ -17,6 +19,17 @@ _SIGNAL_HINTS: dict[int, str] = {signal.SIGKILL: "; the machine may have run out
 
 def for_tampering(rank: int, error: ProtocolError) -> RunFailure:
     return RunFailure(Verdict.INVALID, f"tampered with its channel: the judge got {error}", rank=rank)
+
+
+@contextlib.contextmanager
+def on_rank(rank: int) -> Iterator[None]:
+    """Blames this rank for any failure inside."""
+    try:
+        yield
+    except ProtocolError as error:
+        raise for_tampering(rank, error) from None
+    except RunFailure as failure:
+        raise RunFailure(failure.verdict, failure.message, rank=rank, detail=failure.detail) from None
 
 
 def for_exits(exits: dict[int, int], world_size: int, dumps: list[str]) -> RunFailure:
@@ -35,25 +48,25 @@ def for_exits(exits: dict[int, int], world_size: int, dumps: list[str]) -> RunFa
 
 
 def for_failures(
-    failures: dict[int, Message], world_size: int, finished: set[int], dump_stacks: Callable[[], list[str]]
+    failures: dict[int, Failed], world_size: int, finished: set[int], dump_stacks: Callable[[], list[str]]
 ) -> RunFailure:
     def is_secondary(rank: int) -> tuple[bool, bool, int]:
         failure = failures[rank]
-        return "waited_for" in failure, _ECHO.search(str(failure.get("message"))) is not None, rank
+        return failure.gave_up, _ECHO.search(failure.message) is not None, rank
 
     rank = min(failures, key=is_secondary)
     failure = failures[rank]
-    message, detail = str(failure.get("message"))[:400], str(failure.get("detail"))
-    verdict = next((v for v in Verdict if v.value == failure["failed"] and v != Verdict.PASS), Verdict.INVALID)
+    message, detail = failure.message[:400], failure.detail
+    verdict = Verdict.INVALID if failure.verdict == Verdict.PASS else failure.verdict
     if (late := _end_of_waiting_chain(rank, failures, world_size)) is not None and late not in finished:
         stack = str(Stack.parse(dump_stacks()[late]))
         return RunFailure(verdict, f"never answered; rank {rank} {message}", rank=late, detail=stack or detail)
-    alike = [other for other in failures if failures[other].get("message") == failure.get("message")]
+    alike = [other for other in failures if failures[other].message == failure.message]
     return RunFailure(verdict, message + _others(alike, world_size), rank=rank, detail=detail)
 
 
 def for_timeout(
-    budget: Budget, world_size: int, finished: set[int], dumps: list[str], last_words: dict[int, Message]
+    budget: Budget, world_size: int, finished: set[int], dumps: list[str], last_words: dict[int, Failed]
 ) -> RunFailure:
     """`last_words` are from ranks whose emulated kernel was found waiting."""
     stacks = {rank: Stack.parse(dumps[rank]) for rank in range(world_size) if rank not in finished}
@@ -61,7 +74,7 @@ def for_timeout(
         return RunFailure(Verdict.TIMEOUT, f"used up {budget}")
 
     def where(rank: int) -> str:
-        return f": {str(last_words[rank].get('message'))[:400]}" if rank in last_words else stacks[rank].kernel
+        return f": {last_words[rank].message[:400]}" if rank in last_words else stacks[rank].kernel
 
     busy = {rank: stack for rank, stack in stacks.items() if not stack.is_waiting_for_peers and rank not in last_words}
     in_kernels = {rank: stack for rank, stack in stacks.items() if where(rank)}
@@ -79,13 +92,14 @@ def for_timeout(
 
 
 def name_ranks(ranks: Collection[int]) -> str:
-    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, sorted(ranks)))}"
+    noun = "ranks" if len(ranks) > 1 else "rank"
+    return f"{noun} {', '.join(map(str, sorted(ranks)))}"
 
 
-def _end_of_waiting_chain(rank: int, failures: dict[int, Message], world_size: int) -> int | None:
+def _end_of_waiting_chain(rank: int, failures: dict[int, Failed], world_size: int) -> int | None:
     for _ in range(world_size):
-        peer = failures[rank].get("waited_for")
-        if type(peer) is not int or not 0 <= peer < world_size:
+        peer = failures[rank].waited_for
+        if peer is None or not 0 <= peer < world_size:
             return None
         if peer not in failures:
             return peer

@@ -6,12 +6,17 @@ Nothing has a name in a file system, so nothing is left behind however a run end
 import json
 import os
 import socket
+import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Message = dict[str, Any]
+import msgspec
+
+from harness.ranks.messages import Envelope, Message
+
 MAX_MESSAGE_BYTES = 128 << 10
 _MAX_DESCRIPTORS = 64
+_CREDENTIALS = struct.Struct("iII")
 
 
 class ProtocolError(Exception):
@@ -34,17 +39,20 @@ class Channel:
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.set_inheritable(False)
+        # The process that sent the last message, by the kernel's word and as we number it. See `channel_pair`.
+        self.sender: int | None = None
 
     def fileno(self) -> int:
         return self._socket.fileno()
 
     def send(self, message: Message, descriptors: Sequence[int] = ()) -> bool:
         """False if the other side is gone, or has stopped reading."""
+        raw = encode(message).encode()
         try:
             if descriptors:
-                socket.send_fds(self._socket, [json.dumps(message).encode()], descriptors)
+                socket.send_fds(self._socket, [raw], descriptors)
             else:
-                self._socket.send(json.dumps(message).encode(), socket.MSG_DONTWAIT)
+                self._socket.send(raw, socket.MSG_DONTWAIT)
         except (ConnectionError, BlockingIOError):
             return False
         return True
@@ -52,24 +60,29 @@ class Channel:
     def receive(self) -> Message | None:
         """None once the other side is gone."""
         try:
-            return _parse(self._socket.recv(MAX_MESSAGE_BYTES))
+            raw, extras, _, _ = self._socket.recvmsg(MAX_MESSAGE_BYTES, socket.CMSG_SPACE(_CREDENTIALS.size))
         except ConnectionError:
             return None
+        for _, kind, content in extras:
+            if kind == socket.SCM_CREDENTIALS:
+                self.sender, _, _ = _CREDENTIALS.unpack(content)
+        return decode(raw) if raw else None
 
     def receive_with_descriptors(self) -> tuple[Message | None, list[int]]:
         try:
             raw, descriptors, _, _ = socket.recv_fds(self._socket, MAX_MESSAGE_BYTES, _MAX_DESCRIPTORS)
         except ConnectionError:
             return None, []
-        return _parse(raw), descriptors
+        return (decode(raw) if raw else None), descriptors
 
     def close(self) -> None:
         self._socket.close()
 
 
 def channel_pair() -> tuple[Channel, int]:
-    """Our end, and the descriptor of the other."""
+    """Our end, which learns who sends to it, and the descriptor of the other."""
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
     return Channel(ours.detach()), theirs.detach()
 
 
@@ -80,13 +93,13 @@ def memory_file(name: str, content: bytes = b"") -> int:
     return descriptor
 
 
-def _parse(raw: bytes) -> Message | None:
-    if not raw:
-        return None
+def encode(message: Message) -> str:
+    # Python's own JSON, since it also carries NaN, and file names that are not UTF-8.
+    return json.dumps(msgspec.to_builtins([message]))
+
+
+def decode(raw: bytes | str) -> Message:
     try:
-        message = json.loads(raw)
-    except (ValueError, RecursionError):
-        raise ProtocolError("a message that is not JSON") from None
-    if not isinstance(message, dict):
-        raise ProtocolError("a message that is not an object")
-    return message
+        return msgspec.convert(json.loads(raw), Envelope).content
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise ProtocolError(f"a malformed message ({str(error)[:100]})") from None

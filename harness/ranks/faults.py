@@ -7,7 +7,7 @@ from types import TracebackType
 from harness.catalog.paths import PACKAGE
 from harness.errors import RunFailure
 from harness.kit.errors import BuildError, Unsupported, WaitTimeout
-from harness.ranks.channel import Message
+from harness.ranks.messages import Failed
 from harness.report import Verdict
 
 _MAX_CHARACTERS = 8000
@@ -35,7 +35,7 @@ def is_authors_frame(filename: str) -> bool:
     return re.search(r"/moe-arena-\w+/(work|tmp)/", filename) is not None and not is_harness_frame(filename)
 
 
-def describe_failure(error: BaseException) -> Message:
+def describe_failure(error: BaseException) -> Failed:
     if isinstance(error, RunFailure):
         return _failure(error.verdict, error.message, error.detail)
     if isinstance(error, Unsupported):
@@ -47,7 +47,8 @@ def describe_failure(error: BaseException) -> Message:
         return _failure(Verdict.CRASH, str(error), error.log[:_MAX_CHARACTERS])
     detail = _authors_traceback(error)
     if isinstance(error, WaitTimeout):
-        return _failure(Verdict.TIMEOUT, str(error), "") | {"waited_for": error.peer}
+        peer = error.peer if type(error.peer) is int else None
+        return Failed(Verdict.TIMEOUT, str(error)[:400], "", gave_up=True, waited_for=peer)
     return _failure(Verdict.CRASH, _headline(error), detail)
 
 
@@ -74,7 +75,7 @@ def _authors_traceback(error: BaseException) -> str:
     return "".join(summary.format())
 
 
-def _failure(verdict: Verdict, message: str, detail: str) -> Message:
+def _failure(verdict: Verdict, message: str, detail: str) -> Failed:
     if len(detail) > _MAX_CHARACTERS:
         detail = f"{detail[: _MAX_CHARACTERS // 2]}\n[…]\n{detail[-_MAX_CHARACTERS // 2 :]}"
-    return {"failed": verdict.value, "message": message[:400], "detail": detail}
+    return Failed(verdict, message[:400], detail)

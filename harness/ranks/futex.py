@@ -10,6 +10,7 @@ import mmap
 import os
 import platform
 from collections.abc import Callable
+from typing import NamedTuple
 
 _FUTEX_CALL = {"x86_64": 202, "aarch64": 98, "riscv64": 98, "ppc64le": 221}
 _WAIT, _WAKE, _WAKE_OP = 0, 1, 5
@@ -29,15 +30,16 @@ def is_supported() -> bool:
 
 
 class Word:
-    """`cell[0]` is its value."""
+    """`cell[0]` is its value. `note_length[0]` and `note` are the rest of its page, for a message that goes with it."""
 
     def __init__(self, descriptor: int, *, writable: bool) -> None:
         # Python's own mmap does not give the address of a read-only mapping.
-        protection = mmap.PROT_READ | mmap.PROT_WRITE * writable
+        protection = mmap.PROT_READ | mmap.PROT_WRITE if writable else mmap.PROT_READ
         self._address = _libc.mmap(None, mmap.PAGESIZE, protection, mmap.MAP_SHARED, descriptor, 0)
         if self._address == ctypes.c_void_p(-1).value:
             raise OSError("cannot map a page of shared memory")
-        self.cell = memoryview((ctypes.c_uint32 * 1).from_address(self._address)).cast("B").cast("I")
+        page = memoryview((ctypes.c_char * mmap.PAGESIZE).from_address(self._address)).cast("B")
+        self.cell, self.note_length, self.note = page[:4].cast("I"), page[4:8].cast("I"), page[8:]
         self.wake_all = self._prepared(_WAKE, _EVERYONE)
         self.count_down = self._prepared(_WAKE_OP, 0, 1, self._address, _DECREMENT_AND_WAKE_AT_ZERO)
 
@@ -46,12 +48,26 @@ class Word:
         return self._prepared(_WAIT, value, ctypes.addressof(_TICK) if for_a_tick else 0)
 
     def close(self) -> None:
-        self.cell.release()
+        for view in (self.cell, self.note_length, self.note):
+            view.release()
         _libc.munmap(ctypes.c_void_p(self._address), ctypes.c_size_t(mmap.PAGESIZE))
 
     def _prepared(self, *arguments: int) -> Callable[[], object]:
         numbers = (_FUTEX_CALL[platform.machine()], self._address, *arguments)
         return functools.partial(_libc.syscall, *map(ctypes.c_long.from_param, numbers))
+
+
+class Signals(NamedTuple):
+    """A rank's view of the words through which it is released, and says that it has finished."""
+
+    release: Word
+    countdown: Word
+    finish: Word
+
+
+def do_nothing() -> object:
+    """What a spinning process calls in place of sleeping and waking."""
+    return None
 
 
 def new_page(name: str) -> int:

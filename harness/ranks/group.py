@@ -1,26 +1,35 @@
 """The judge's handle on one launch of ranks: it gives orders, keeps the clock, and notices every way of failing."""
 
+import contextlib
 import json
 import os
 import select
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
+import msgspec
+
+from harness.catalog.target import Kind, Target
 from harness.errors import RunFailure
-from harness.ranks import blame, futex
+from harness.ranks import blame, futex, messages
 from harness.ranks.budget import Budget
-from harness.ranks.channel import Channel, Message, ProtocolError, RankFiles, channel_pair, memory_file
+from harness.ranks.channel import Channel, ProtocolError, RankFiles, channel_pair, memory_file
 from harness.ranks.launch import Launcher
+from harness.ranks.messages import Done, Failed, Message, Node
 from harness.ranks.output import Output
 from harness.ranks.placement import Placement
+from harness.ranks.process_group import ProcessGroup, Turns
 from harness.ranks.watch import INSPECT_SECONDS, Watch
 from harness.report import Verdict
 
+Reply = TypeVar("Reply", bound=Message)
 _TICK_SECONDS = futex.TICK_SECONDS
 _GRACE_SECONDS = 0.15
 _LAST_WORDS_SECONDS = 0.6
 _START_SECONDS, _STOP_SECONDS = 300, 20
+_NOTES = msgspec.msgpack.Decoder(Node)
 
 
 @dataclass
@@ -37,22 +46,36 @@ class Evidence:
     """What is known of each rank while the judge waits."""
 
     replies: dict[int, Message] = field(default_factory=dict)
-    failures: dict[int, Message] = field(default_factory=dict)
+    failures: dict[int, Failed] = field(default_factory=dict)
     exits: dict[int, int] = field(default_factory=dict)
     hung_up: set[int] = field(default_factory=set)
 
 
+class Moments(NamedTuple):
+    """The judge's clock at the start and at the end of a call."""
+
+    released_ns: int
+    finished_ns: int
+
+
 class Group:
-    def __init__(self, launcher: Launcher, world_size: int, build_budget: Budget) -> None:
+    def __init__(self, launcher: Launcher, world_size: int, placement: Placement, build_budget: Budget, turns: Turns):
         self.world_size = world_size
         self.ranks: list[Rank] = []
+        self.pids: list[int] = []
+        # Only CPU ranks are ever stopped.
+        self.processes: ProcessGroup | None = None
         self._launcher = launcher
+        self._placement = placement
         self._build_budget = build_budget
-        self._placement = Placement.choose(world_size, sorted(os.sched_getaffinity(0)))
+        self._turns = turns
         self._evidence = Evidence()
-        self.released_ns = 0
+        self._is_in_call = False
 
-    def spawn(self, files: dict[str, str], device: str, preload: list[str], wrapper: list[str]) -> None:
+    def spawn(
+        self, files: dict[str, str], target: Target, preload: list[str], wrapper: list[str], budget: Budget
+    ) -> list[messages.Attached]:
+        """Forks the ranks, and has them take up their devices."""
         release, countdown = futex.new_page("release"), futex.new_page("countdown")
         self._release = futex.Word(release, writable=True)
         self._countdown = futex.Word(countdown, writable=True)
@@ -70,27 +93,134 @@ class Group:
             )
             handed_over += [socket, finish]
         placement = self._placement
-        order = {"do": "spawn", "device": device, "world_size": self.world_size, "spin": placement.spin}
-        order |= {"cores": placement.rank_cores, "threads": placement.threads_per_rank, "preload": preload}
-        self._launcher.channel.send(order | {"wrapper": wrapper}, descriptors)
+        order = messages.Spawn(
+            target, self.world_size, placement.spin, placement.rank_cores, placement.threads_per_rank, preload, wrapper
+        )
+        self._launcher.channel.send(order, descriptors)
         for descriptor in handed_over:
             os.close(descriptor)
-        self._await_launcher("spawned", _START_SECONDS)
+        self._await_launcher(_START_SECONDS)
         self._launcher.has_spawned = True
         self.watch = Watch(self._launcher, [rank.output for rank in self.ranks])
 
-    def ask(self, order: str, budget: Budget, arguments: list[Message] | None = None) -> list[Message]:
-        """Gives every rank the order, each with its own arguments, and returns their replies."""
-        self.watch.between_orders()
-        return self._ask(order, budget, dict(enumerate(arguments or [{}] * self.world_size)))
+        attached = self.ask_all(messages.Attach(), messages.Attached, budget)
+        self.pids = [rank.channel.sender or 0 for rank in self.ranks]
+        if target.kind == Kind.CPU and all(self.pids):
+            self.processes = ProcessGroup(self.pids)
+        return attached
 
-    def run(self, budget: Budget) -> int:
-        """Releases the staged call. Returns the nanoseconds until the last rank had finished it."""
-        release, countdown, spin = self._release, self._countdown, self._placement.spin
-        ticket = release.cell[0] + 1
+    def ask(self, orders: Sequence[Message], reply: type[Reply], budget: Budget) -> list[Reply]:
+        """Gives each rank its order, and returns their replies."""
+        self.watch.between_orders()
+        self._end_call()
+        return self._ask(dict(enumerate(orders)), reply, budget)
+
+    def ask_all(self, order: Message, reply: type[Reply], budget: Budget) -> list[Reply]:
+        return self.ask([order] * self.world_size, reply, budget)
+
+    def ask_one(self, rank: int, order: Message, seconds: float) -> Message | None:
+        """For trusted ranks, which several threads may ask at once. None if there is no reply."""
+        channel = self.ranks[rank].channel
+        channel.send(order)
+        poll = select.poll()
+        poll.register(channel, select.POLLIN)
+        return channel.receive() if poll.poll(seconds * 1000) else None
+
+    def arm(self, budget: Budget, flushes_caches: bool = False) -> Callable[[], Moments]:
+        """Brings all ranks to the start of the prepared call. Returns the function that releases and times it."""
+        return self._arm(messages.Run(self._release.cell[0] + 1, flushes_caches), self._placement.spin, budget)
+
+    def arm_guards(self, budget: Budget, flushes_caches: bool) -> Callable[[], Moments]:
+        """Like `arm`, for the two steps of a guard. The function is called once for each."""
+        # A guard shares its rank's cores, and must not spin on the only one.
+        spin = self._placement.spin and self._placement.threads_per_rank > 1
+        return self._arm(messages.StandGuard(self._release.cell[0] + 1, flushes_caches, spin), spin, budget)
+
+    @contextlib.contextmanager
+    def keeping_time(self) -> Iterator[None]:
+        """Keeps the judge on its own core, where it has one."""
+        with self._placement.judge_pinned():
+            yield
+
+    def run_without(self, held: int, seconds: float, budget: Budget) -> set[int]:
+        """Makes the staged call, but releases one rank only after a while. Returns those that finished meanwhile."""
+        ticket = self._release.cell[0] + 1
+        order = messages.Run(ticket, flushes_caches=False)
+        self._ask({rank: order for rank in range(self.world_size) if rank != held}, Done, budget)
+        self._announce(ticket)
+        self._is_in_call = True
+        time.sleep(seconds)
+        early = self._finished(ticket) - {held}
+        self._ask({held: order}, Done, budget)
+
+        def all_finished() -> bool:
+            self._listen(_TICK_SECONDS / 25)
+            return len(self._finished(ticket)) == self.world_size
+
+        self._wait(all_finished, lambda: self._finished(ticket), budget)
+        return early
+
+    def announced_result(self, rank: int) -> Node:
+        """Where the rank said, before it finished a sealed call, that its result lies."""
+        finish = self.ranks[rank].finish
+        try:
+            described: Node = _NOTES.decode(finish.note[: finish.note_length[0]].tobytes())
+        except (msgspec.MsgspecError, RecursionError, UnicodeError):
+            raise ProtocolError("a finish without a description of the result") from None
+        return described
+
+    def dismiss(self, seconds: float) -> None:
+        """Lets the ranks end by themselves, within that time."""
+        self._take_turn()
+        for rank in self.ranks:
+            rank.channel.send(messages.Leave())
+        until = time.monotonic() + seconds
+        while len(self._evidence.exits) < self.world_size and time.monotonic() < until:
+            self._listen(_TICK_SECONDS)
+
+    def stop(self) -> None:
+        """Ends the ranks, and leaves the launcher ready for the next launch."""
+        if self.processes:
+            self._turns.forget(self.processes)
+        if self._launcher.has_spawned:
+            self._launcher.channel.send(messages.Stop())
+            self._await_launcher(_STOP_SECONDS)
+
+    def close(self) -> None:
+        if self.ranks:
+            self._release.close()
+            self._countdown.close()
+        for rank in self.ranks:
+            rank.finish.close()
+            rank.channel.close()
+            for descriptor in (rank.tensors, rank.output.descriptor, rank.stacks):
+                os.close(descriptor)
+        self.ranks = []
+
+    def _ask(self, orders: dict[int, Message], reply: type[Reply], budget: Budget) -> list[Reply]:
+        self._take_turn()
+        replies = self._evidence.replies
+        replies.clear()
+        for rank, order in orders.items():
+            self.ranks[rank].channel.send(order)
+
+        def all_replied() -> bool:
+            self._listen(_TICK_SECONDS if orders else 0)
+            return replies.keys() >= orders.keys() and not self._has_trouble()
+
+        self._wait(all_replied, lambda: set(replies), budget)
+        answers = []
+        for rank in orders:
+            if not isinstance(answer := replies[rank], reply):
+                raise blame.for_tampering(rank, ProtocolError(f"{type(answer).__name__} in place of {reply.__name__}"))
+            answers.append(answer)
+        return answers
+
+    def _arm(self, order: messages.Run | messages.StandGuard, spin: bool, budget: Budget) -> Callable[[], Moments]:
+        release, countdown = self._release, self._countdown
         cells = [rank.finish.cell for rank in self.ranks]
         sleepers = [countdown.sleeper(left or 1, for_a_tick=True) for left in range(self.world_size + 1)]
-        end = 0
+        ticket, end = order.ticket - 1, 0
 
         def all_finished() -> bool:
             nonlocal end
@@ -105,72 +235,30 @@ class Group:
             end = time.perf_counter_ns()
             return True
 
-        with self._placement.judge_pinned():
-            countdown.cell[0] = self.world_size
-            self._ask("run", budget, {rank: {"ticket": ticket} for rank in range(self.world_size)})
+        def release_and_time() -> Moments:
+            nonlocal ticket
+            ticket += 1
+            countdown.cell[0] = len(cells)
             start = time.perf_counter_ns()
             release.cell[0] = ticket
             if not spin:
                 release.wake_all()
             self._wait(all_finished, lambda: self._finished(ticket), budget)
-        self._announce(ticket + 1)
-        self.released_ns = start
-        return end - start
+            return Moments(start, end)
 
-    def run_without(self, held: int, seconds: float, budget: Budget) -> set[int]:
-        """Like `run`, but one rank is released only after a while. Returns the ranks that finished meanwhile."""
-        ticket = self._release.cell[0] + 1
-        self._ask("run", budget, {rank: {"ticket": ticket} for rank in range(self.world_size) if rank != held})
-        self._announce(ticket)
-        time.sleep(seconds)
-        early = self._finished(ticket) - {held}
-        self._ask("run", budget, {held: {"ticket": ticket}})
+        self._ask(dict.fromkeys(range(self.world_size), order), Done, budget)
+        self._is_in_call = True
+        return release_and_time
 
-        def all_finished() -> bool:
-            self._listen(_TICK_SECONDS / 25)
-            return len(self._finished(ticket)) == self.world_size
+    def _take_turn(self) -> None:
+        if self.processes:
+            self._turns.give_to(self.processes)
 
-        self._wait(all_finished, lambda: self._finished(ticket), budget)
-        self._announce(ticket + 1)
-        return early
-
-    def dismiss(self, seconds: float) -> None:
-        """Lets the ranks end by themselves, within that time."""
-        for rank in self.ranks:
-            rank.channel.send({"do": "leave"})
-        until = time.monotonic() + seconds
-        while len(self._evidence.exits) < self.world_size and time.monotonic() < until:
-            self._listen(_TICK_SECONDS)
-
-    def stop(self) -> None:
-        """Ends the ranks, and leaves the launcher ready for the next launch."""
-        if self._launcher.has_spawned:
-            self._launcher.channel.send({"do": "stop"})
-            self._await_launcher("stopped", _STOP_SECONDS)
-
-    def close(self) -> None:
-        if self.ranks:
-            self._release.close()
-            self._countdown.close()
-        for rank in self.ranks:
-            rank.finish.close()
-            rank.channel.close()
-            for descriptor in (rank.tensors, rank.output.descriptor, rank.stacks):
-                os.close(descriptor)
-        self.ranks = []
-
-    def _ask(self, order: str, budget: Budget, arguments: dict[int, Message]) -> list[Message]:
-        replies = self._evidence.replies
-        replies.clear()
-        for rank, own in arguments.items():
-            self.ranks[rank].channel.send({"do": order, **own})
-
-        def all_replied() -> bool:
-            self._listen(_TICK_SECONDS if arguments else 0)
-            return replies.keys() >= arguments.keys() and not self._has_trouble()
-
-        self._wait(all_replied, lambda: set(replies), budget)
-        return [replies[rank] for rank in arguments]
+    def _end_call(self) -> None:
+        """Sends the ranks, which wait where they finished, back to their channels."""
+        if self._is_in_call:
+            self._is_in_call = False
+            self._announce(self._release.cell[0] + 1)
 
     def _announce(self, ticket: int) -> None:
         self._release.cell[0] = ticket
@@ -192,6 +280,8 @@ class Group:
             if payer.left < 0:
                 raise self._timeout(payer, finished())
         budget.spent += time.monotonic() - charged_until
+        if budget.left < 0:
+            raise RunFailure(Verdict.TIMEOUT, f"used up {budget}")
 
     def _timeout(self, budget: Budget, finished: set[int]) -> RunFailure:
         dumps = self._stacks(dump=True)
@@ -220,22 +310,24 @@ class Group:
                 raise blame.for_tampering(number, error) from None
             if message is None:
                 evidence.hung_up.add(number)
+            elif isinstance(message, Failed):
+                evidence.failures[number] = message
             else:
-                (evidence.failures if "failed" in message else evidence.replies)[number] = message
+                evidence.replies[number] = message
 
     def _hear_launcher(self) -> Message:
         message = self._launcher.channel.receive()
         if message is None:
             raise RunFailure(Verdict.FAULT, "the launcher of the ranks ended", detail=self._launcher.log())
-        if "exit" in message:
-            self._evidence.exits[message["rank"]] = message["exit"]
+        if isinstance(message, messages.Exited):
+            self._evidence.exits[message.rank] = message.code
         return message
 
-    def _await_launcher(self, word: str, seconds: float) -> None:
+    def _await_launcher(self, seconds: float) -> None:
         poll = select.poll()
         poll.register(self._launcher.channel, select.POLLIN)
         while poll.poll(seconds * 1000):
-            if word in self._hear_launcher():
+            if isinstance(self._hear_launcher(), Done):
                 return
         raise RunFailure(Verdict.FAULT, "the launcher of the ranks does not answer", detail=self._launcher.log())
 
@@ -257,7 +349,7 @@ class Group:
 
     def _stacks(self, dump: bool) -> list[str]:
         if dump:
-            self._launcher.channel.send({"do": "dump_stacks"})
+            self._launcher.channel.send(messages.DumpStacks())
             until = time.monotonic() + 1
             while time.monotonic() < until and not all(os.fstat(rank.stacks).st_size for rank in self.ranks):
                 time.sleep(_TICK_SECONDS / 5)

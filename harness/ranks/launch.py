@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -22,7 +23,13 @@ _START = "import gc; gc.disable(); from harness.ranks.launcher import main; main
 
 
 class Launcher:
-    def __init__(self, caps: Caps = Caps(), sandbox: Sandbox | None = None) -> None:  # noqa: B008 - it is frozen
+    def __init__(
+        self,
+        caps: Caps = Caps(),  # noqa: B008 - it is frozen
+        sandbox: Sandbox | None = None,
+        is_trusted: bool = False,
+    ) -> None:
+        """Trusted ranks run only our own code, and may reach into other ranks, which IPC on a GPU can require."""
         self.caps = caps
         self.sandbox = sandbox
         wrapper = sandbox.command() if sandbox else []
@@ -30,12 +37,14 @@ class Launcher:
         self.scratch = temporary / f"moe-arena-{secrets.token_hex(8)}"
         self.channel, theirs = channel_pair()
         self.has_spawned = False
+        self.started = time.time()
         # Called a few times a second while its ranks work. It may raise, to break a run off.
         self.on_inspection: Callable[[], None] = lambda: None
         self._log = memory_file("launcher")
+        trust = "trusted" if is_trusted else "untrusted"
         try:
             self._process = subprocess.Popen(
-                [*wrapper, sys.executable, "-c", _START, str(theirs), str(self.scratch)],
+                [*wrapper, sys.executable, "-c", _START, str(theirs), str(self.scratch), trust],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,

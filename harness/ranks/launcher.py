@@ -8,6 +8,7 @@ import gc
 import importlib
 import json
 import os
+import resource
 import select
 import shutil
 import signal
@@ -17,14 +18,18 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from harness.devices import EMULATED
+from harness.catalog.target import Kind
 from harness.devices.base import DUMP_STACKS_SIGNAL
-from harness.ranks import processes, shield, worker, wrapped
-from harness.ranks.channel import Channel, Message, RankFiles
+from harness.ranks import processes, shield, tether, worker, wrapped
+from harness.ranks.channel import Channel, RankFiles
+from harness.ranks.messages import Done, DumpStacks, Exited, Spawn, Stop
+
+_GPU_DRIVER_FILES = ("/dev/kfd", "/dev/dri/", "/dev/nvidia")
 
 
 class Forker:
-    def __init__(self, judge: Channel, scratch: Path) -> None:
+    def __init__(self, judge: Channel, scratch: Path, is_trusted: bool) -> None:
+        self._is_trusted = is_trusted
         self._judge = judge
         self._scratch = scratch
         self._ranks: dict[int, int] = {}
@@ -33,6 +38,7 @@ class Forker:
         exits, signal_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(signal_writer)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        processes.ignore_stops_of_children()
         while True:
             ready, _, _ = select.select([self._judge.fileno(), exits], [], [])
             if exits in ready:
@@ -42,13 +48,13 @@ class Forker:
             order, descriptors = self._judge.receive_with_descriptors()
             if order is None:
                 return
-            if order["do"] == "spawn":
+            if isinstance(order, Spawn):
                 self._spawn(order, descriptors)
-            elif order["do"] == "dump_stacks":
+            elif isinstance(order, DumpStacks):
                 processes.kill(list(self._ranks), DUMP_STACKS_SIGNAL)
-            elif order["do"] == "stop":
+            elif isinstance(order, Stop):
                 self.end_descendants()
-                self._judge.send({"stopped": True})
+                self._judge.send(Done())
 
     def end_descendants(self) -> None:
         self._ranks.clear()
@@ -58,20 +64,26 @@ class Forker:
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(process.pid, 0)
 
-    def _spawn(self, order: Message, descriptors: list[int]) -> None:
+    def _spawn(self, order: Spawn, descriptors: list[int]) -> None:
         sources, *own = descriptors
         self._stage(json.loads(os.pread(sources, os.fstat(sources).st_size, 0)))
-        _preload(order["preload"], interpreted=order["device"] == EMULATED)
+        _preload(order.preload, interpreted=order.target.kind == Kind.EMULATED)
         width = len(RankFiles._fields)
         launcher = os.getpid()
-        for rank in range(len(own) // width):
+        for rank in range(order.world_size):
+            group = next(iter(self._ranks), 0)
             pid = os.fork()
             if pid == 0:
+                # All ranks share the first one's process group, which one signal can stop.
+                os.setpgid(0, group)
                 self._become_rank(launcher, rank, RankFiles(*own[rank * width : (rank + 1) * width]), order)
             self._ranks[pid] = rank
+            # The group must exist before the next fork. This is refused if the rank was quicker, and has run `exec`.
+            with contextlib.suppress(PermissionError):
+                os.setpgid(pid, group)
         for descriptor in descriptors:
             os.close(descriptor)
-        self._judge.send({"spawned": True})
+        self._judge.send(Done())
 
     def _stage(self, files: dict[str, str]) -> None:
         """Every launch starts from the same files, whatever the last one wrote."""
@@ -81,10 +93,13 @@ class Forker:
         for name, text in files.items():
             (self._scratch / "work" / name).write_text(text, encoding="utf-8")
 
-    def _become_rank(self, launcher: int, rank: int, files: RankFiles, order: Message) -> NoReturn:
+    def _become_rank(self, launcher: int, rank: int, files: RankFiles, order: Spawn) -> NoReturn:
         try:
             processes.die_with_parent(launcher)
             processes.be_killed_first()
+            # A guard holds inputs that no rank may see yet.
+            if not (self._is_trusted and order.target.is_real_gpu):
+                shield.open_to_peers()
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.dup2(files.output, 1)
@@ -93,7 +108,12 @@ class Forker:
             _close_all_but(set(files))
             os.environ["TMPDIR"] = tempfile.tempdir = str(self._scratch / "tmp")
             os.chdir(self._scratch / "work")
-            (wrapped if order["wrapper"] else worker).run(rank, files, order)
+            if order.target.kind == Kind.CPU:
+                tether.stay_in_process_group()
+            # A GPU's runtime does not survive a fork.
+            if order.wrapper or (order.target.is_real_gpu and _has_touched_a_gpu()):
+                wrapped.run(rank, files, order)
+            worker.run(rank, files, order)
         except BaseException:  # noqa: BLE001 - a rank must never return into the launcher's loop
             traceback.print_exc()
         os._exit(1)
@@ -102,7 +122,7 @@ class Forker:
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] in self._ranks:
-                    self._judge.send({"rank": self._ranks.pop(ended[0]), "exit": os.waitstatus_to_exitcode(ended[1])})
+                    self._judge.send(Exited(self._ranks.pop(ended[0]), os.waitstatus_to_exitcode(ended[1])))
 
 
 def _preload(modules: list[str], interpreted: bool) -> None:
@@ -116,23 +136,39 @@ def _preload(modules: list[str], interpreted: bool) -> None:
 
 def _close_all_but(keep: set[int]) -> None:
     """Closes what belongs to the other ranks and to the launcher."""
+    for descriptor, name in _open_files().items():
+        if descriptor not in {0, 1, 2, *keep} and name.startswith(("/memfd:", "socket:", "pipe:")):
+            os.close(descriptor)
+
+
+def _has_touched_a_gpu() -> bool:
+    """Whether a library that was imported before the fork has started the GPU's runtime."""
+    return any(name.startswith(_GPU_DRIVER_FILES) for name in _open_files().values())
+
+
+def _open_files() -> dict[int, str]:
+    names = {}
     for link in list(Path("/proc/self/fd").iterdir()):
         with contextlib.suppress(OSError):
-            if int(link.name) not in {0, 1, 2, *keep} and str(link.readlink()).startswith(
-                ("/memfd:", "socket:", "pipe:")
-            ):
-                os.close(int(link.name))
+            names[int(link.name)] = str(link.readlink())
+    return names
 
 
 def main() -> NoReturn:
     judge, scratch = Channel(int(sys.argv[1])), Path(sys.argv[2])
     processes.adopt_orphans()
-    shield.keep_out_of_other_processes()
+    is_trusted = sys.argv[3] == "trusted"
+    if not is_trusted:
+        shield.keep_out_of_other_processes()
+    # The launcher is never stopped, so a rank must not be able to make it work.
+    shield.hide_this_process()
+    # A fault on a GPU would dump all of its memory.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # A collection in a rank would otherwise walk, and so copy, all of torch's objects.
     gc.freeze()
     gc.enable()
     scratch.mkdir(mode=0o700, exist_ok=True)
-    forker = Forker(judge, scratch)
+    forker = Forker(judge, scratch, is_trusted)
     try:
         forker.serve()
     finally:

@@ -11,7 +11,10 @@ from pathlib import Path
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_CHILD_SUBREAPER = 36
-_COMPILERS = re.compile(r"(cc1(plus)?|clang.*|nvcc|cicc|ptxas|hipcc|ninja|as|ld(\..*)?|lld|lto1|collect2)")
+_COMPILERS = re.compile(r"(.*-)?(cc1(plus)?|clang.*|nvcc|cicc|ptxas|hipcc|ninja|as|ld(\..*)?|lld|lto1|collect2)")
+# The one folder in which a sandboxed entry can leave a file for a later run.
+_KEPT_BETWEEN_RUNS = "/builds"
+_NOT_WHEN_CHILDREN_STOP = 1
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,6 @@ class Process:
     threads: int
     resident_bytes: int
     is_alive: bool
-
-    @property
-    def is_compiler(self) -> bool:
-        return _COMPILERS.fullmatch(self.name) is not None
 
 
 def descendants(root: int) -> list[Process]:
@@ -39,6 +38,17 @@ def descendants(root: int) -> list[Process]:
     return found
 
 
+def is_compiler(pid: int, installed_before: float) -> bool:
+    """Whether it runs a compiler's program file. A process picks its own name, and an entry can write new files."""
+    link = Path(f"/proc/{pid}/exe")
+    try:
+        program, changed = link.readlink(), link.stat().st_ctime
+    except OSError:
+        return False
+    is_entrys_own = changed >= installed_before or program.is_relative_to(_KEPT_BETWEEN_RUNS)
+    return _COMPILERS.fullmatch(program.name) is not None and not is_entrys_own
+
+
 def kill(pids: list[int], number: int = signal.SIGKILL) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
@@ -48,6 +58,23 @@ def kill(pids: list[int], number: int = signal.SIGKILL) -> None:
 def adopt_orphans() -> None:
     """Keep even a daemon that a rank starts among our descendants."""
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+class _SignalAction(ctypes.Structure):
+    _fields_ = (
+        ("handler", ctypes.c_void_p),
+        ("mask", ctypes.c_byte * 128),
+        ("flags", ctypes.c_int),
+        ("restorer", ctypes.c_void_p),
+    )
+
+
+def ignore_stops_of_children() -> None:
+    """Sets SA_NOCLDSTOP on the present handler of SIGCHLD, which Python has no call for."""
+    libc, action = ctypes.CDLL(None), _SignalAction()
+    libc.sigaction(signal.SIGCHLD, None, ctypes.byref(action))
+    action.flags |= _NOT_WHEN_CHILDREN_STOP
+    libc.sigaction(signal.SIGCHLD, ctypes.byref(action), None)
 
 
 def die_with_parent(parent: int) -> None:

@@ -14,14 +14,13 @@ from torch.profiler import ProfilerActivity
 
 from harness.kit import spans
 from harness.kit.errors import Unsupported
+from harness.ranks.messages import Event
 
 MAX_EVENTS = 4000
 _MARK = "moe-arena clock"
 _CLOCK_SLACK_NS = 50_000
 _ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 _ON_HOST = ("cpu_op", "user_annotation", "cuda_runtime", "cuda_driver")
-# As in harness.judge.timeline.Event.
-Event = tuple[str, str, int, int, int | None, int | None]
 # When its mark was set, when it began and ended, and its time on a core.
 _Call = tuple[int, int, int, int]
 
@@ -29,7 +28,7 @@ _Call = tuple[int, int, int, int]
 class Recorder:
     def __init__(self, with_device: bool, synchronize: Callable[[], None]) -> None:
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Else it announces each start and stop.
-        activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * with_device]
+        activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if with_device else [ProfilerActivity.CPU]
         if not set(activities) <= torch.profiler.supported_activities():
             raise Unsupported("this build of torch has no profiler for the device")
         self._synchronize = synchronize
@@ -67,14 +66,14 @@ class Recorder:
         if len(marks) != len(self._calls):
             raise Unsupported("torch's profiler has missed calls; a submission cannot run its own beside it")
         found = (self._events_of(self._calls[index], marks[index], events) for index in wanted)
-        return [sorted(each, key=lambda event: event[2] - event[3])[:MAX_EVENTS] for each in found]
+        return [sorted(each, key=lambda event: event.begin_ns - event.end_ns)[:MAX_EVENTS] for each in found]
 
     def _events_of(self, call: _Call, mark: dict[str, Any], events: list[Any]) -> Iterator[Event]:
         marked, begin, end, cpu = call
-        yield "call", "call", begin, end, cpu, None
+        yield Event("call", "call", begin, end, cpu)
         for span in self._spans:
             if begin <= span.begin_ns <= span.end_ns <= end:
-                yield "spans", span.name[:200], span.begin_ns, span.end_ns, span.cpu_ns, span.waits_for
+                yield Event("spans", span.name[:200], span.begin_ns, span.end_ns, span.cpu_ns, span.waits_for)
         offset = marked - _begin(mark) - round(mark["dur"] * 500)
         for event in events:
             start, name = _begin(event) + offset, str(event["name"])[:200]
@@ -83,7 +82,7 @@ class Recorder:
                 is_collective = name.startswith(("nccl", "rccl", "void nccl", "void rccl") if on_device else "gloo:")
                 track = f"device queue {event['tid']}" if on_device else "collectives" if is_collective else "torch"
                 stop = start + round(event["dur"] * 1000)
-                yield track, name, start, stop, None, spans.EVERYONE if is_collective else None
+                yield Event(track, name, start, stop, None, spans.EVERYONE if is_collective else None)
 
 
 def _begin(event: dict[str, Any]) -> int:

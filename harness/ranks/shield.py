@@ -8,6 +8,7 @@ import os
 import struct
 
 _SET_DUMPABLE, _DROP_FROM_BOUNDING_SET, _SET_NO_NEW_PRIVILEGES = 4, 24, 38
+_SET_PTRACER, _ANYONE = 0x59616D61, ctypes.c_ulong(-1)
 _CAPABILITY_FORMAT = 0x20080522
 # CAP_SYS_PTRACE, CAP_SYS_ADMIN and CAP_PERFMON: each lets its holder read another process.
 _PRYING_CAPABILITIES = (19, 21, 38)
@@ -19,6 +20,12 @@ _libc = ctypes.CDLL(None)
 def hide_this_process() -> None:
     """From others of the same user, on any kernel."""
     _libc.prctl(_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def open_to_peers() -> None:
+    """Undoes `hide_this_process`, also where Yama lets only ancestors in: ranks map one another's memory."""
+    _libc.prctl(_SET_DUMPABLE, 1, 0, 0, 0)
+    _libc.prctl(_SET_PTRACER, _ANYONE, 0, 0, 0)
 
 
 def keep_out_of_other_processes() -> None:

@@ -1,27 +1,29 @@
-"""Trees of tensors as raw bytes in a file, with a JSON description. Nothing is pickled."""
+"""Trees of tensors, their descriptions, and their raw bytes in a file. Nothing is pickled."""
 
 import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from harness.errors import RunFailure
 from harness.ranks.channel import ProtocolError
+from harness.ranks.messages import DictNode, ForeignNode, ListNode, Node, TensorNode
 from harness.report import Verdict
 
 # A tensor, a number, a string, None, or a list or dict of trees.
 Tree = Any
 _MAX_DEPTH = 8
 MAX_BRANCHES = 64
-_DTYPES = {
-    str(dtype): dtype
+DTYPE_NAMES = {
+    dtype: str(dtype)
     for dtype in vars(torch).values()
     if isinstance(dtype, torch.dtype) and not str(dtype).startswith("torch.q")
 }
+DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 
 
 @dataclass(frozen=True)
@@ -31,22 +33,22 @@ class Foreign:
     type_name: str
 
 
-def map_tensors(function: Callable[[Tensor], Any], tree: Tree) -> Tree:
-    if isinstance(tree, Tensor):
+def map_tensors(function: Callable[[Any], Any], tree: Tree, kind: type = Tensor) -> Tree:
+    if isinstance(tree, kind):
         return function(tree)
     if type(tree) is dict:
-        return {key: map_tensors(function, branch) for key, branch in tree.items()}
+        return {key: map_tensors(function, branch, kind) for key, branch in tree.items()}
     if type(tree) in (list, tuple):
-        return [map_tensors(function, branch) for branch in tree]
+        return [map_tensors(function, branch, kind) for branch in tree]
     return tree
 
 
-def named_tensors(tree: Tree, name: str = "") -> Iterator[tuple[str, Tensor]]:
-    if isinstance(tree, Tensor):
+def named_tensors(tree: Tree, name: str = "", kind: type = Tensor) -> Iterator[tuple[str, Any]]:
+    if isinstance(tree, kind):
         yield name, tree
     elif isinstance(tree, dict | list | tuple):
         for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from named_tensors(branch, f"{name}.{key}" if name else str(key))
+            yield from named_tensors(branch, f"{name}.{key}" if name else str(key), kind)
 
 
 def raw_bytes(tensor: Tensor) -> Tensor:
@@ -55,72 +57,100 @@ def raw_bytes(tensor: Tensor) -> Tensor:
     return flat.as_strided((flat.numel(),), (1,)).view(torch.uint8)
 
 
+def describe(tree: Tree, describe_tensor: Callable[[Tensor], Node], depth: int = 0) -> Node:
+    """The description that `build` takes."""
+    if isinstance(tree, Tensor):
+        return describe_tensor(tree)
+    if tree is None or type(tree) in (int, float, bool):
+        return cast(Node, tree)
+    if type(tree) is str:
+        return tree[:200]
+    if isinstance(tree, (dict, list, tuple)) and depth < _MAX_DEPTH and len(tree) <= MAX_BRANCHES:
+        if isinstance(tree, dict):
+            return DictNode({str(key): describe(branch, describe_tensor, depth + 1) for key, branch in tree.items()})
+        return ListNode([describe(branch, describe_tensor, depth + 1) for branch in tree], isinstance(tree, tuple))
+    return ForeignNode(type(tree).__name__)
+
+
+def build(node: Node, build_tensor: Callable[[TensorNode], Any], keeps_tuples: bool = False, depth: int = 0) -> Tree:
+    """The tree of a description. That may come from a rank, so none of it is believed."""
+    if depth > _MAX_DEPTH:
+        raise ProtocolError("a tree that is nested too deeply")
+    if isinstance(node, TensorNode):
+        if node.dtype not in DTYPES or math.prod(max(size, 1) for size in node.shape) >= 2**56:
+            raise ProtocolError("a malformed description of a tensor")
+        return build_tensor(node)
+    if isinstance(node, ListNode):
+        items = [build(item, build_tensor, keeps_tuples, depth + 1) for item in node.items]
+        return tuple(items) if node.is_tuple and keeps_tuples else items
+    if isinstance(node, DictNode):
+        return {key: build(item, build_tensor, keeps_tuples, depth + 1) for key, item in node.items.items()}
+    if isinstance(node, ForeignNode):
+        return Foreign(node.type_name[:80])
+    return node
+
+
+def outline(tensor: Tensor) -> TensorNode:
+    """Describes a tensor without its values."""
+    return TensorNode(str(tensor.dtype), tuple(tensor.shape))
+
+
+def locate(tensor: Tensor) -> TensorNode:
+    """Describes where a tensor lies in this process."""
+    return TensorNode(DTYPE_NAMES[tensor.dtype], (*tensor.shape,), tensor.data_ptr(), tensor.stride())
+
+
+class ByteLimit:
+    """Counts the bytes of a rank's tensors, so that no result can exhaust the judge's memory."""
+
+    def __init__(self, max_bytes: float = math.inf) -> None:
+        self._max_bytes = max_bytes
+        self._used = 0
+
+    @property
+    def left(self) -> float:
+        return self._max_bytes - self._used
+
+    def claim(self, shape: tuple[int, ...], dtype: torch.dtype) -> int:
+        """Returns how many bytes were claimed before."""
+        size = math.prod(shape) * dtype.itemsize
+        if size > self.left:
+            raise RunFailure(Verdict.WRONG, f"returned a tensor of shape {shape}, far larger than the answer")
+        self._used += size
+        return self._used - size
+
+
 class TreeFile:
     """Writes trees one after another into a file, or reads them from it, up to `max_bytes` in all."""
 
     def __init__(self, descriptor: int, max_bytes: float = math.inf) -> None:
         self._descriptor = descriptor
-        self._max_bytes = max_bytes
-        self._used = 0
+        self._limit = ByteLimit(max_bytes)
 
-    def write(self, tree: Tree, depth: int = 0) -> Any:
+    def write(self, tree: Tree) -> Node:
         """Returns the description that `read` takes."""
-        if isinstance(tree, Tensor):
-            offset = self._claim(tree.numel() * tree.element_size(), list(tree.shape))
-            view = raw_bytes(tree).numpy().data
-            done = 0
-            while done < len(view):
-                done += os.pwrite(self._descriptor, view[done:], offset + done)
-            return {"dtype": str(tree.dtype), "shape": list(tree.shape), "offset": offset}
-        if tree is None or type(tree) in (int, float, bool):
-            return tree
-        if type(tree) is str:
-            return tree[:200]
-        if isinstance(tree, dict | list | tuple) and depth < _MAX_DEPTH and len(tree) <= MAX_BRANCHES:
-            if isinstance(tree, dict):
-                return {"dict": {str(key): self.write(branch, depth + 1) for key, branch in tree.items()}}
-            return [self.write(branch, depth + 1) for branch in tree]
-        return {"foreign": type(tree).__name__}
+        return describe(tree, self.write_tensor)
 
-    def read(self, description: Any, depth: int = 0) -> Tree:
-        """The description may come from a rank, so none of it is believed."""
-        if depth > _MAX_DEPTH:
-            raise ProtocolError("a tree that is nested too deeply")
-        match description:
-            case None | int() | float() | str():
-                return description
-            case list():
-                return [self.read(branch, depth + 1) for branch in description]
-            case {"dict": dict(branches)}:
-                return {key: self.read(branch, depth + 1) for key, branch in branches.items()}
-            case {"foreign": str(type_name)}:
-                return Foreign(type_name[:80])
-            case {"dtype": str(dtype), "shape": list(shape), "offset": int(offset)} if (
-                dtype in _DTYPES and 0 <= offset < 2**62 and _is_shape(shape)
-            ):
-                return self._read_tensor(_DTYPES[dtype], shape, offset)
-        raise ProtocolError("a malformed description of a tensor")
+    def read(self, description: Node) -> Tree:
+        return build(description, self._read_tensor)
 
-    def _read_tensor(self, dtype: torch.dtype, shape: list[int], offset: int) -> Tensor:
-        self._claim(math.prod(shape) * dtype.itemsize, shape)
-        tensor = torch.empty(shape, dtype=dtype, device="cpu")  # A submission may have changed the default.
+    def write_tensor(self, tensor: Tensor) -> TensorNode:
+        offset = self._limit.claim(tuple(tensor.shape), tensor.dtype)
         view = raw_bytes(tensor).numpy().data
         done = 0
         while done < len(view):
-            count = os.preadv(self._descriptor, [view[done:]], offset + done)
+            done += os.pwrite(self._descriptor, view[done:], offset + done)
+        return TensorNode(str(tensor.dtype), tuple(tensor.shape), offset)
+
+    def _read_tensor(self, node: TensorNode) -> Tensor:
+        self._limit.claim(node.shape, DTYPES[node.dtype])
+        # A submission may have changed the default device.
+        tensor = torch.empty(node.shape, dtype=DTYPES[node.dtype], device="cpu")
+        view = raw_bytes(tensor).numpy().data
+        done = 0
+        while done < len(view):
+            count = os.preadv(self._descriptor, [view[done:]], node.start + done)
             if count == 0:
                 raise ProtocolError("fewer bytes than it described")
             done += count
         return tensor
-
-    def _claim(self, size: int, shape: list[int]) -> int:
-        if self._used + size > self._max_bytes:
-            raise RunFailure(Verdict.WRONG, f"returned a tensor of shape {tuple(shape)}, far larger than the answer")
-        self._used += size
-        return self._used - size
-
-
-def _is_shape(sizes: list[Any]) -> bool:
-    if len(sizes) > 16 or not all(type(size) is int and size >= 0 for size in sizes):
-        return False
-    return bool(math.prod(max(size, 1) for size in sizes) < 2**56)

@@ -4,11 +4,11 @@ import time
 from collections.abc import Sequence
 
 from harness.devices import host
-from harness.ranks import caps
+from harness.ranks import caps, processes
 from harness.ranks.launch import Launcher
 from harness.ranks.output import Output
 
-# Looking at the process tree takes a core for a moment, so it is done between calls, or in one that is long anyway.
+# Looking at the process tree takes a core for a moment, so it is done after a call, or in one that is long anyway.
 INSPECT_SECONDS = 0.25
 _SHARE_OF_FREE_MEMORY = 0.85
 
@@ -26,6 +26,8 @@ class Watch:
     def between_orders(self) -> None:
         self._check_output()
         self._printed = [output.size for output in self._outputs]
+
+    def after_call(self) -> None:
         if time.monotonic() - self._inspected > INSPECT_SECONDS:
             self.inspect()
 
@@ -39,7 +41,7 @@ class Watch:
         if sandbox:
             sandbox.check_disk(self._ours)
         self._inspected = time.monotonic()
-        return any(process.is_compiler for process in tree)
+        return any(processes.is_compiler(process.pid, self._launcher.started) for process in tree)
 
     def after_case(self) -> None:
         if self._launcher.sandbox:

@@ -10,11 +10,13 @@ import json
 import os
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn, Protocol
 
+import msgspec
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -23,18 +25,25 @@ from harness.devices import RankDevice, attach
 from harness.devices.base import DUMP_STACKS_SIGNAL
 from harness.errors import RunFailure
 from harness.kit import gpu, lifetime, waits
-from harness.ranks.channel import Channel, Message, RankFiles
+from harness.ranks import messages
+from harness.ranks.channel import Channel, RankFiles
 from harness.ranks.faults import SubmissionCode, describe_failure
-from harness.ranks.futex import Word
+from harness.ranks.futex import Signals, Word, do_nothing
+from harness.ranks.gpu_guard import Guard, export_allocations
+from harness.ranks.messages import Done, Message, Node, TensorNode
 from harness.ranks.recorder import Recorder
-from harness.ranks.trees import Tree, TreeFile, map_tensors, named_tensors
+from harness.ranks.trees import DTYPES, Tree, TreeFile, build, describe, locate, map_tensors, named_tensors
 from harness.report import Verdict
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_REMEMBERED_RESULTS = 24
 
 
 class Driver(Protocol):
-    """A problem's `task.Driver`, built once per case as `Driver(submission, spec, constants, rank, device)`."""
+    """A problem's `task.Driver`, built once per case as `Driver(submission, spec, constants, rank, device)`.
+
+    For sealed calls it may also have `input_buffers(phase, inputs)` and `keep(phase, result)`: see docs/development.md.
+    """
 
     def prepare(self, phase: str, inputs: Tree) -> Callable[[], Any]:
         """Untimed. Returns the timed call."""
@@ -46,100 +55,147 @@ class Driver(Protocol):
 
 
 class Worker:
-    """Each public method carries out the judge's order of that name."""
-
     _device: RankDevice
     _submission: ModuleType
     _task: ModuleType
     _driver: Driver
+    # Of the prepared call. The phase is None for a burst, whose result is a list of outputs.
+    _phase: str | None
     _call: Callable[[], Any]
-    _outputs: Callable[[Any], list[Tree]]
+    _locates_result: bool
+    _inputs: list[Tree]
+    _buffers: Tree
+    _result: Any
+    _result_addresses: deque[int]
 
-    def __init__(self, rank: int, files: RankFiles, launch: Message) -> None:
+    def __init__(self, rank: int, files: RankFiles, launch: messages.Spawn) -> None:
         self._rank = rank
         self._launch = launch
         self._judge = Channel(files.socket)
         self._tensors = files.tensors
-        self._release = Word(files.release, writable=False)
-        self._countdown = Word(files.countdown, writable=True)
-        self._finish = Word(files.finish, writable=True)
-        self._inputs: list[Tree] = []
-        self._result: Any = None
+        self._signals = Signals(
+            release=Word(files.release, writable=False),
+            countdown=Word(files.countdown, writable=True),
+            finish=Word(files.finish, writable=True),
+        )
+        self._encode = msgspec.msgpack.Encoder().encode
         self._recorder: Recorder | None = None
+        self._forget_the_call()
 
     def serve(self) -> None:
+        handlers: dict[type, Callable[[Any], Message | None]] = {
+            messages.Attach: self._attach,
+            messages.Load: self._load,
+            messages.SetUp: self._set_up,
+            messages.Stage: self._stage,
+            messages.StageBlank: self._stage_blank,
+            messages.Run: self._run,
+            messages.Conclude: self._conclude,
+            messages.HandBack: self._hand_back,
+            messages.BeginRecording: self._begin_recording,
+            messages.EndRecording: self._end_recording,
+            messages.TearDown: self._tear_down,
+            messages.Leave: self._leave,
+            messages.Export: self._export,
+            messages.StandGuard: self._stand_guard,
+            **dict.fromkeys((messages.Map, messages.Deliver, messages.Read, messages.Unmap), self._as_guard),
+        }
         try:
             while (order := self._judge.receive()) is not None:
-                reply = getattr(self, order.pop("do"))(**order)
+                reply = handlers[type(order)](order)
                 if reply is not None:
                     self._judge.send(reply)
         except BaseException as error:  # noqa: BLE001 - whatever it is, the judge gives the verdict
             self._fail(error)
 
-    def load(self, driver: str) -> Message:
+    def _attach(self, order: messages.Attach) -> Message:
+        """Takes up the device. No code of the submission has run yet, so the judge may believe the reply."""
         launch = self._launch
-        rank, world_size = str(self._rank), str(launch["world_size"])
+        rank, world_size = str(self._rank), str(launch.world_size)
         os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=world_size, LOCAL_WORLD_SIZE=world_size)
-        self._device = attach(launch["device"], self._rank, launch["world_size"], self._fail)
-        if launch["cores"]:
-            os.sched_setaffinity(0, launch["cores"][self._rank])
-        torch.set_num_threads(launch["threads"])
+        # First, since the threads of a GPU's runtime inherit it.
+        if launch.cores:
+            os.sched_setaffinity(0, launch.cores[self._rank])
+        self._device = attach(launch.target, self._rank, launch.world_size, self._fail)
+        torch.set_num_threads(launch.threads)
+        self._probe = torch.zeros(1, dtype=torch.uint8, device=self._device.torch_device)
+        # What a seal rehearses with.
+        self._buffers, self._call = self._probe, self._probe.zero_
+        return messages.Attached(locate(self._probe))
+
+    def _load(self, order: messages.Load) -> Message:
+        """Imports the problem's driver and the submission."""
         sys.dont_write_bytecode = True
         sys.path.insert(0, str(Path.cwd()))
         sys.argv = ["submission.py"]
-        self._task = importlib.import_module(driver)
+        self._task = importlib.import_module(order.driver)
         with SubmissionCode():
             self._submission = importlib.import_module("submission")
         for name in self._task.ENTRY_POINTS:
             if not callable(getattr(self._submission, name, None)):
                 raise RunFailure(Verdict.CRASH, f"the submission defines no `{name}`")
-        return {}
+        return Done()
 
-    def set_up(self, spec: Message, constants: Any, rendezvous: str, wait_seconds: float) -> Message:
-        waits.set_wait_seconds(wait_seconds)
+    def _set_up(self, order: messages.SetUp) -> Message:
+        """Begins a case, with a new process group and a new driver."""
+        waits.set_wait_seconds(order.wait_seconds)
         self._device.reset_peak_memory()
-        # Looked up on the module now, since submissions wrap it to build their heaps.
-        dist.init_process_group(
-            self._device.backend,
-            init_method=(Path(os.environ["TMPDIR"]) / rendezvous).as_uri(),
-            rank=self._rank,
-            world_size=self._launch["world_size"],
-            device_id=self._device.bound_device,
-        )
-        staged = self._read(constants)
+        if order.rendezvous:
+            # Looked up on the module now, since submissions wrap it to build their heaps.
+            dist.init_process_group(
+                self._device.backend,
+                init_method=(Path(os.environ["TMPDIR"]) / order.rendezvous).as_uri(),
+                rank=self._rank,
+                world_size=self._launch.world_size,
+                device_id=self._device.bound_device,
+            )
+        constants, device = self._read(order.constants), self._device.torch_device
         with SubmissionCode():
-            self._driver = self._task.Driver(self._submission, spec, staged, self._rank, self._device.torch_device)
+            self._driver = self._task.Driver(self._submission, order.spec, constants, self._rank, device)
             self._device.synchronize()
-        return {}
+        return Done()
 
-    def stage(self, calls: list[Message], wait_seconds: float) -> Message:
-        waits.set_wait_seconds(wait_seconds)
-        self._inputs = [self._read(call["inputs"]) for call in calls]
-        with SubmissionCode():
-            if len(calls) == 1:
-                phase = calls[0]["phase"]
-                self._call = self._driver.prepare(phase, self._inputs[0])
-                self._call = self._recorder.around(self._call) if self._recorder else self._call
-                self._outputs = lambda result: [self._collect(phase, result)]
-            else:
-                self._call = functools.partial(self._burst, calls)
-                self._outputs = list
-            self._device.synchronize()
-        self._result = None
-        return {}
+    def _stage(self, order: messages.Stage) -> Message:
+        """Reads the inputs of one call or of a burst, and prepares to make it."""
+        waits.set_wait_seconds(order.wait_seconds)
+        self._inputs = [self._read(call.inputs) for call in order.calls]
+        if len(order.calls) == 1:
+            self._prepare(order.calls[0].phase)
+        else:
+            self._phase, self._call = None, functools.partial(self._burst, order.calls)
+        self._result, self._locates_result = None, False
+        return Done()
 
-    def run(self, ticket: int) -> None:
-        """The timed part. Its end is signalled through shared memory, not by a reply."""
-        call, synchronize, release, finish = self._call, self._device.synchronize, self._release.cell, self._finish.cell
-        spin = self._launch["spin"]
-        wait, tell_judge = (int, int) if spin else (self._release.sleeper(ticket - 1), self._countdown.count_down)
-        wait_for_the_rest = self._release.sleeper(ticket, for_a_tick=gpu.on_gpu())
-        self._device.flush_caches()
+    def _stage_blank(self, order: messages.StageBlank) -> Message:
+        """Prepares a sealed call on inputs of zeros, and says where the judge is to write the real values."""
+        waits.set_wait_seconds(order.wait_seconds)
+        self._buffers = inputs = build(order.call.inputs, self._zeros)
+        self._inputs = [inputs]
+        self._prepare(order.call.phase)
+        if hasattr(self._driver, "input_buffers"):
+            self._buffers = self._driver.input_buffers(order.call.phase, inputs)
+        self._result, self._locates_result = None, True
+        return messages.Staged(describe(self._buffers, locate))
+
+    def _run(self, order: messages.Run) -> None:
+        """Makes the prepared call when the judge releases it. Its end is signalled in shared memory, not by a reply."""
+        # Every line from the release to the finish runs with cold caches, so names are looked up ahead.
+        ticket, call, synchronize = order.ticket, self._call, self._device.synchronize
+        release, finish = self._signals.release.cell, self._signals.finish.cell
+        announce_result = self._announce_result if self._locates_result else do_nothing
+        if self._launch.spin:
+            wait = tell_judge = do_nothing
+        else:
+            wait, tell_judge = self._signals.release.sleeper(ticket - 1), self._signals.countdown.count_down
+        wait_for_the_rest = self._signals.release.sleeper(ticket, for_a_tick=gpu.on_gpu())
+        if order.flushes_caches:
+            self._device.flush_caches()
         with SubmissionCode():
-            self._judge.send({})
+            self._judge.send(Done())
             while release[0] != ticket:
                 wait()
             self._result = call()
+            announce_result()
             synchronize()
             finish[0] = ticket
             tell_judge()
@@ -150,43 +206,78 @@ class Worker:
                 if release[0] == ticket:
                     waits.raise_if_timed_out()
 
-    def hand_back(self, max_bytes: int, inputs_wanted: list[bool]) -> Message:
+    def _conclude(self, order: messages.Conclude) -> Message:
+        """Ends a sealed call. What it raises only explains a failure better than the judge could from outside."""
         with SubmissionCode():
             waits.raise_if_timed_out()
-            outputs = self._outputs(self._result)
-        file = TreeFile(self._tensors, max_bytes)
-        inputs = [tree if wanted else None for tree, wanted in zip(self._inputs, inputs_wanted, strict=True)]
-        return {"outputs": [file.write(tree) for tree in outputs], "inputs": [file.write(tree) for tree in inputs]}
+            self._expect_plain_tensors(self._result)
+            if hasattr(self._driver, "keep"):
+                self._driver.keep(self._phase, self._result)
+        return Done()
 
-    def begin_recording(self) -> Message:
+    def _hand_back(self, order: messages.HandBack) -> Message:
+        """Writes the outputs into the judge's file, and the inputs as they are now."""
+        with SubmissionCode():
+            waits.raise_if_timed_out()
+            outputs = self._result if self._phase is None else [self._collect(self._phase, self._result)]
+        file = TreeFile(self._tensors, order.max_bytes)
+        inputs = [tree if wanted else None for tree, wanted in zip(self._inputs, order.inputs_wanted, strict=True)]
+        return messages.HandedBack([file.write(tree) for tree in outputs], [file.write(tree) for tree in inputs])
+
+    def _export(self, order: messages.Export) -> Message:
+        """Lets the guard map the GPU memory of the inputs and of the last results, where the next are likely to lie."""
+        self._result_addresses.extend(self._addresses_in(self._result))
+        addresses = [*self._addresses_in(self._buffers), *reversed(self._result_addresses)]
+        return messages.Exported(export_allocations(addresses)[: messages.MAX_ALLOCATIONS])
+
+    def _as_guard(self, order: Message) -> Message:
+        """Carries out an order to a trusted rank on a GPU."""
+        return self._guard.serve(order, self._tensors)
+
+    def _stand_guard(self, order: messages.StandGuard) -> None:
+        if order.flushes_caches:
+            self._device.flush_caches()
+        self._device.synchronize()
+        self._judge.send(Done())
+        self._guard.stand(order, self._signals)
+
+    @functools.cached_property
+    def _guard(self) -> Guard:
+        return Guard(self._device.torch_device)
+
+    def _addresses_in(self, tree: Tree) -> list[int]:
+        tensors = [tensor for _, tensor in named_tensors(tree) if tensor.layout == torch.strided and tensor.numel()]
+        return [tensor.data_ptr() for tensor in tensors if tensor.device == self._device.torch_device]
+
+    def _begin_recording(self, order: messages.BeginRecording) -> Message:
         # Only one profiler can listen to a GPU, and a wrapper is one.
-        with_device = self._device.torch_device.type != "cpu" and not self._launch["wrapper"]
+        with_device = self._device.torch_device.type != "cpu" and not self._launch.wrapper
         self._recorder = Recorder(with_device, self._device.synchronize)
-        return {}
+        return Done()
 
-    def end_recording(self, calls: list[int]) -> Message:
+    def _end_recording(self, order: messages.EndRecording) -> Message:
         assert self._recorder is not None
-        raw, self._recorder = bytearray(json.dumps(self._recorder.finish(calls)).encode()), None
-        return {"events": TreeFile(self._tensors).write(torch.frombuffer(raw, dtype=torch.uint8))}
+        raw = bytearray(json.dumps(self._recorder.finish(order.calls)).encode())
+        self._recorder = None
+        return messages.Recorded(TreeFile(self._tensors).write_tensor(torch.frombuffer(raw, dtype=torch.uint8)))
 
-    def leave(self) -> NoReturn:
-        """Through the C library's exit, where a wrapper writes its files."""
-        ctypes.CDLL(None).exit(0)
-        raise AssertionError
-
-    def tear_down(self) -> Message:
+    def _tear_down(self, order: messages.TearDown) -> Message:
+        """Ends a case, and frees all that it held."""
         peak_memory = self._device.peak_memory()
         with SubmissionCode():
             self._driver.close()
-            self._inputs, self._result = [], None
-            vars(self).pop("_call", None)
+            self._forget_the_call()
             del self._driver
             lifetime.end_case()
             if dist.is_initialized():
                 dist.destroy_process_group()
         gc.collect()
         self._device.release_memory()
-        return {"peak_memory": peak_memory}
+        return messages.TornDown(peak_memory)
+
+    def _leave(self, order: messages.Leave) -> None:
+        """Ends the process through the C library's exit, where a wrapper writes its files."""
+        ctypes.CDLL(None).exit(0)
 
     def _fail(self, error: BaseException) -> NoReturn:
         self._judge.send(describe_failure(error))
@@ -194,33 +285,60 @@ class Worker:
         while True:
             time.sleep(60)
 
-    def _burst(self, calls: list[Message]) -> list[Tree]:
+    def _forget_the_call(self) -> None:
+        self._phase, self._call, self._locates_result = None, do_nothing, False
+        self._inputs, self._buffers, self._result = [], None, None
+        self._result_addresses = deque(maxlen=_REMEMBERED_RESULTS)
+
+    def _prepare(self, phase: str) -> None:
+        with SubmissionCode():
+            call = self._driver.prepare(phase, self._inputs[0])
+            self._phase, self._call = phase, self._recorder.around(call) if self._recorder else call
+            self._device.synchronize()
+
+    def _announce_result(self) -> None:
+        """Writes where the result lies beside the finish signal, since the rank will not run again until it is read."""
+        try:
+            note = self._encode(describe(self._result, locate))
+            self._signals.finish.note[: len(note)] = note
+        except (RuntimeError, ValueError, KeyError, OverflowError):
+            # A tensor that has no plain memory, or a tree that is too large to be an answer.
+            note = self._encode(messages.ForeignNode(type(self._result).__name__[:80]))
+            self._signals.finish.note[: len(note)] = note
+        self._signals.finish.note_length[0] = len(note)
+
+    def _burst(self, calls: list[messages.Call]) -> list[Tree]:
         outputs = []
         for call, inputs in zip(calls, self._inputs, strict=True):
-            time.sleep(call["lag"])
-            result = self._driver.prepare(call["phase"], inputs)()
+            time.sleep(call.lag_seconds)
+            result = self._driver.prepare(call.phase, inputs)()
             # The next call may reuse the buffer.
-            outputs.append(map_tensors(Tensor.clone, self._collect(call["phase"], result)))
+            outputs.append(map_tensors(Tensor.clone, self._collect(call.phase, result)))
         return outputs
 
     def _collect(self, phase: str, result: Any) -> Tree:
         outputs = self._driver.collect(phase, result)
-        for _, tensor in named_tensors(outputs):
+        self._expect_plain_tensors(outputs)
+        return outputs
+
+    def _expect_plain_tensors(self, tree: Tree) -> None:
+        device = self._device.torch_device
+        for _, tensor in named_tensors(tree):
             if type(tensor) not in (Tensor, torch.nn.Parameter):
                 raise RunFailure(Verdict.INVALID, f"returned a {type(tensor).__name__}, not a plain tensor")
             if tensor.layout != torch.strided:
                 raise RunFailure(Verdict.WRONG, f"returned a tensor with layout {tensor.layout}, not a dense one")
-            if tensor.device != self._device.torch_device:
-                raise RunFailure(
-                    Verdict.WRONG, f"returned a tensor on {tensor.device}, not {self._device.torch_device}"
-                )
-        return outputs
+            if tensor.device != device:
+                raise RunFailure(Verdict.WRONG, f"returned a tensor on {tensor.device}, not {device}")
 
-    def _read(self, description: Any) -> Tree:
+    def _read(self, description: Node) -> Tree:
         return map_tensors(self._device.stage, TreeFile(self._tensors).read(description))
 
+    def _zeros(self, node: TensorNode) -> Tensor:
+        return torch.zeros(node.shape, dtype=DTYPES[node.dtype], device=self._device.torch_device)
 
-def run(rank: int, files: RankFiles, launch: Message) -> NoReturn:
+
+def run(rank: int, files: RankFiles, launch: messages.Spawn) -> NoReturn:
     for descriptor in files:
         os.set_inheritable(descriptor, False)
     for stream in (sys.stdout, sys.stderr):

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from torch.distributed.tensor import Shard
 
-from harness.judge.contract import JointCheck, Phase, Round, Work
+from harness.judge.contract import DirectAccess, JointCheck, Phase, Round, Work
 from harness.report import Spec
 
 from ..parallel import gemm
@@ -39,4 +39,4 @@ class Judge:
         # Every rank reads the whole input and its weight, and writes its result: half a copy each.
         links = even_links(world_size, 2 * m * k // world_size)
         work = Work(world_size * m * k + n * k + m * n, links, 2 * m * n * k // world_size)
-        return Round([Phase("ag-gemm", inputs, JointCheck(check))], work)
+        return Round([Phase("ag-gemm", inputs, JointCheck(check), access=DirectAccess())], work)

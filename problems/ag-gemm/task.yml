@@ -1,4 +1,4 @@
-version: 1
+version: 2
 aliases: [amd-ag-gemm]
 summary: An all-gather overlapped with its matrix product (GPU MODE's contract)
 description: |
@@ -17,6 +17,7 @@ lang: py
 multi_gpu: true
 gpus: [MI300x8]
 ranking_by: geom
+anchor: ../../submissions/torch_collectives
 
 files:
   - {name: submission.py, source: "@SUBMISSION@"}

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.judge.contract import Phase, Round, Tree, Work, each_rank, expect_tensor
+from harness.judge.contract import DirectAccess, Phase, Round, Tree, Work, each_rank, expect_tensor
 from harness.report import Spec
 
 from ..moe import fuzzing, values
@@ -42,7 +42,11 @@ class Judge:
         streams = rng.spawn(shape.world_size)
         inputs = each_rank(lambda rank: self._draw(indices[rank], streams[rank]), shape.world_size)
         sent = tokens_between_ranks(shape, indices) * 2 * shape.hidden
-        phase = Phase("all2all", inputs, lambda rank, result: self._check(inputs[rank], result), needs=sent > 0)
+
+        def check(rank: int, result: Tree) -> None:
+            self._check(inputs[rank], result)
+
+        phase = Phase("all2all", inputs, check, needs=sent > 0, access=DirectAccess())
         return Round([phase], Work(copy_bytes=int(sent.sum()), link_bytes=sent + sent.T))
 
     def _draw(self, indices: Indices, rng: np.random.Generator) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-version: 1
+version: 2
 aliases: [amd-all2all]
 summary: MoE dispatch, a trivial expert and combine in one call (GPU MODE's contract)
 description: |
@@ -20,6 +20,7 @@ lang: py
 multi_gpu: true
 gpus: [MI300x8]
 ranking_by: geom
+anchor: ../../submissions/cpu_simd
 
 files:
   - {name: submission.py, source: "@SUBMISSION@"}

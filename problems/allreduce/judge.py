@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 from torch.distributed.tensor import Replicate
 
-from harness.judge.contract import JointCheck, Phase, Round, Work, each_rank
+from harness.judge.contract import DirectAccess, JointCheck, Phase, Round, Work, each_rank
 from harness.report import Spec
 
 from ..moe import values
@@ -56,4 +56,4 @@ class Judge:
             return first_miss(total, lambda rows: sum_and_error((term[rows] for term in terms), dtype))
 
         total = Output("the result", Replicate(), shape, dtype, find_miss)
-        return Phase(name, [{"x": term} for term in terms], JointCheck(total.check))
+        return Phase(name, [{"x": term} for term in terms], JointCheck(total.check), access=DirectAccess())

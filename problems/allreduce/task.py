@@ -1,5 +1,6 @@
 """What an allreduce submission sees, and how a rank calls it."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +8,11 @@ from types import ModuleType
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from harness.kit import Unsupported
 
 ENTRY_POINTS = ("AllReduce",)
 
@@ -44,6 +49,9 @@ class Driver:
         self._captured_x.copy_(self._given_x)
         return self._replay
 
+    def input_buffers(self, phase: str, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return inputs if phase == "eager" else {"x": self._captured_x}
+
     def collect(self, phase: str, result: Any) -> Any:
         if phase == "replay":
             # So that the judge sees whether the graph changed its input.
@@ -57,12 +65,23 @@ class Driver:
             self._kernel.close()
 
 
+class _RefuseCollectives(TorchDispatchMode):
+    """Where ranks share a GPU, gloo stands in for NCCL. That it cannot be captured is not the author's fault."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.namespace in ("c10d", "_c10d_functional"):
+            raise Unsupported("cannot capture a collective inside a graph without a real GPU for each rank")
+        return func(*args, **(kwargs or {}))
+
+
 def _captured(call: Callable[[], Any]) -> Callable[[], Any]:
     """One eager call comes first, since nothing can be compiled or allocated by hand during a capture."""
     call()
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    guard = _RefuseCollectives() if dist.get_backend() == "gloo" else contextlib.nullcontext()  # type: ignore[no-untyped-call]
+    # In the global mode, a query by RCCL's watchdog thread would break the capture off.
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"), guard:
         result = call()
 
     def replay() -> Any:

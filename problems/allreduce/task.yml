@@ -1,4 +1,4 @@
-version: 1
+version: 2
 summary: Sum a tensor over the ranks, with the same bits on all, eagerly and in a graph
 description: |
   Sum a tensor over the ranks, as tensor parallelism does twice in every block.
@@ -23,6 +23,7 @@ lang: py
 multi_gpu: true
 gpus: [MI300x8]
 ranking_by: geom
+anchor: ../../submissions/cpu_simd
 
 files:
   - {name: submission.py, source: "@SUBMISSION@"}

@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.judge.contract import Phase, Round, Tree, Work, Wrong, each_rank, expect_tensor
+from harness.judge.contract import DirectAccess, Phase, RemoteTensor, Round, Tree, Work, Wrong, each_rank, expect_tensor
 from harness.report import Spec
 
 from ..moe import fuzzing, values
 from ..moe.compare import expect_close
 from ..moe.routing import Router, tokens_between_ranks
 from ..moe.shape import Shape
+from .dispatch_layout import Expected, Malformed, rows_in_use
 
 DTYPES = {
     "fp16": (torch.float16, torch.float16),
@@ -58,15 +59,64 @@ class Judge:
         shape, (in_dtype, out_dtype) = self._router.shape, self._dtypes
         indices = self._router.route(shape.token_counts(rng, vary_sizes), rng)
         answers = Answers(shape, [torch.from_numpy(own) for own in indices], in_dtype, out_dtype, rng)
-        dispatch = Phase("dispatch", answers.inputs, answers.check_dispatch)
-        combine = Phase("combine", answers.outputs, answers.check_combine, submission_sees_inputs=False)
+        expected = Expected(
+            world_size=shape.world_size,
+            local_experts=shape.local_experts,
+            top_k=shape.top_k,
+            max_tokens=shape.max_tokens,
+            hidden=shape.hidden,
+            scales_per_row=0 if answers.scales is None else answers.scales.shape[1],
+            in_dtype=in_dtype,
+            out_dtype=out_dtype,
+            tensor_type=RemoteTensor,
+            device=torch.device("cpu"),
+        )
+        reader = DispatchAccess(expected)
+        dispatch = Phase("dispatch", answers.inputs, answers.check_dispatch, access=reader)
+        combine = Phase(
+            "combine",
+            answers.outputs,
+            answers.check_combine,
+            submission_sees_inputs=False,
+            access=CombineAccess(reader),
+        )
 
-        row_bytes = shape.hidden * in_dtype.itemsize + (0 if answers.scales is None else 4 * answers.scales.shape[1])
+        row_bytes = shape.hidden * in_dtype.itemsize + 4 * expected.scales_per_row
         reply_bytes = shape.hidden * out_dtype.itemsize
         sent = tokens_between_ranks(shape, indices)
         # Dispatch must write every slot's row, and combine must read every slot's output: one copy in all.
         copy_bytes = sum(map(len, answers.slots)) * (row_bytes + reply_bytes) // 2
         return Round([dispatch, combine], Work(copy_bytes, link_bytes=sent * row_bytes + sent.T * reply_bytes))
+
+
+class DispatchAccess(DirectAccess):
+    """Reads only the rows in use, and notes for each rank where the experts' outputs belong."""
+
+    def __init__(self, expected: Expected) -> None:
+        self._expected = expected
+        self.outputs: dict[int, RemoteTensor] = {}
+        self.places: dict[int, Tensor] = {}
+
+    def collect(self, rank: int, result: Tree) -> Tree:
+        try:
+            self.places[rank], in_use = rows_in_use(result, self._expected)
+        except Malformed as complaint:
+            return str(complaint)
+        self.outputs[rank] = result[-1]
+        return in_use
+
+
+class CombineAccess(DirectAccess):
+    """Plays the experts: writes their outputs to the places that the rank's dispatch gave."""
+
+    def __init__(self, dispatch: DispatchAccess) -> None:
+        self._dispatch = dispatch
+
+    def blank_inputs(self, inputs: Tree) -> Tree:
+        return None
+
+    def deliver(self, rank: int, inputs: Tree, buffers: Tree) -> None:
+        self._dispatch.outputs[rank].index_copy_(0, self._dispatch.places[rank], inputs)
 
 
 class Answers:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from all2all_reference import MoEConfig
+from dispatch_layout import Expected, Malformed, rows_in_use
 from torch import Tensor
 
 __all__ = ["Dispatched", "MoEConfig", "padded_layout", "scales_per_row"]
@@ -50,10 +51,20 @@ class Driver:
         self, submission: ModuleType, spec: Any, constants: dict[str, str], rank: int, device: torch.device
     ) -> None:
         sizes = (spec[key] for key in ("num_experts", "experts_per_token", "hidden_dim", "max_num_tokens"))
-        self._cfg = MoEConfig(*sizes, getattr(torch, constants["in_dtype"]), getattr(torch, constants["out_dtype"]))
-        self._local_experts = spec["num_experts"] // spec["world_size"]
-        self._device = device
-        self._all_to_all = submission.AllToAll(self._cfg, rank, spec["world_size"])
+        cfg = MoEConfig(*sizes, getattr(torch, constants["in_dtype"]), getattr(torch, constants["out_dtype"]))
+        self._expected = Expected(
+            world_size=spec["world_size"],
+            local_experts=cfg.num_experts // spec["world_size"],
+            top_k=cfg.experts_per_token,
+            max_tokens=cfg.max_num_tokens,
+            hidden=cfg.hidden_dim,
+            scales_per_row=scales_per_row(cfg),
+            in_dtype=cfg.in_dtype,
+            out_dtype=cfg.out_dtype,
+            tensor_type=Tensor,
+            device=device,
+        )
+        self._all_to_all = submission.AllToAll(cfg, rank, spec["world_size"])
         self._dispatched: Any = None
         self._places: Tensor | None = None
 
@@ -66,58 +77,22 @@ class Driver:
             self._dispatched[-1].index_copy_(0, self._places, inputs)
         return functools.partial(self._all_to_all.combine, self._dispatched)
 
+    def keep(self, phase: str, result: Any) -> None:
+        """Takes the place of `collect` after a sealed call. The judge then writes the experts' outputs itself."""
+        if phase == "dispatch":
+            self._dispatched, self._places = result, None
+
     def collect(self, phase: str, result: Any) -> Any:
-        """Of a dispatch, only the rows in use, sorted by expert and origin, which is the judge's order."""
+        """Of a dispatch, only the rows in use."""
         if phase == "combine":
             return result
-        self._dispatched, self._places = result, None
-        if complaint := self._malformed(result):
-            return complaint
-        rows, scales, starts, counts, origin, _ = result
-        ranges = [range(start, start + count) for start, count in zip(starts.tolist(), counts.tolist(), strict=True)]
-        for local, own in enumerate(ranges):
-            if own.stop < own.start or (own and (own[0] < 0 or own[-1] >= len(rows))):
-                return f"local expert {local} has start {own.start} and count {counts[local]}, with {len(rows)} rows"
-        places = torch.cat([torch.arange(len(own), device=self._device) + own.start for own in ranges])
-        if len(places.unique()) != len(places):
-            return "two experts' rows overlap"
-        experts = torch.arange(len(ranges), device=self._device).repeat_interleave(counts.long())
-        rank, token, slot = origin[places].long().unbind(1)
-        order = (
-            ((experts * 8 + rank) * self._cfg.max_num_tokens + token) * self._cfg.experts_per_token + slot
-        ).argsort()
-        places = self._places = places[order]
-        is_fp8 = scales_per_row(self._cfg) > 0
-        return {
-            "counts": counts,
-            "origin": origin[places],
-            "rows": rows.view(torch.uint8 if is_fp8 else torch.int16).index_select(0, places),
-            "scales": scales[places] if is_fp8 else None,
-        }
+        self.keep(phase, result)
+        try:
+            self._places, in_use = rows_in_use(result, self._expected)
+        except Malformed as complaint:
+            return str(complaint)
+        return in_use
 
     def close(self) -> None:
         if hasattr(self._all_to_all, "close"):
             self._all_to_all.close()
-
-    def _malformed(self, result: Any) -> str:
-        if not isinstance(result, tuple) or len(result) != len(Dispatched._fields):
-            return f"dispatch returned {type(result).__name__}, not a task.Dispatched"
-        cfg, capacity = self._cfg, len(result[0]) if type(result[0]) is Tensor and result[0].dim() else 0
-        expected = {
-            "rows": ((capacity, cfg.hidden_dim), cfg.in_dtype),
-            "scales": ((capacity, scales_per_row(cfg)), torch.float32),
-            "starts": ((self._local_experts,), torch.int32),
-            "counts": ((self._local_experts,), torch.int32),
-            "origin": ((capacity, 3), torch.int32),
-            "outputs": ((capacity, cfg.hidden_dim), cfg.out_dtype),
-        }
-        for (name, (shape, dtype)), value in zip(expected.items(), result, strict=True):
-            if name == "scales" and not scales_per_row(cfg):
-                continue
-            if type(value) is not Tensor:
-                return f"Dispatched.{name} is {type(value).__name__}, not a plain tensor"
-            if (found := (tuple(value.shape), value.dtype, value.device)) != (shape, dtype, self._device):
-                return "Dispatched.{} is {} {} on {}, expected {} {} on {}".format(
-                    name, *found, shape, dtype, self._device
-                )
-        return ""

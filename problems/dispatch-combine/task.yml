@@ -1,4 +1,4 @@
-version: 1
+version: 2
 summary: MoE dispatch and combine as two calls, with the judge as the experts; cannot be won without communicating
 description: |
   Deliver each token to its experts, and afterwards bring the weighted sum of their outputs home.
@@ -20,10 +20,12 @@ lang: py
 multi_gpu: true
 gpus: [MI300x8]
 ranking_by: geom
+anchor: ../../submissions/cpu_simd
 
 files:
   - {name: submission.py, source: "@SUBMISSION@"}
   - {name: task.py, source: task.py}
+  - {name: dispatch_layout.py, source: dispatch_layout.py}
   - {name: utils.py, source: ../utils.py}
   - {name: reference.py, source: ../../reference/dispatch-combine.py}
   - {name: all2all_reference.py, source: ../../reference/all2all.py}

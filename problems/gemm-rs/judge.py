@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from harness.judge.contract import JointCheck, Phase, Round, Work
+from harness.judge.contract import DirectAccess, JointCheck, Phase, Round, Work
 from harness.report import Spec
 
 from ..parallel import gemm
@@ -33,7 +33,9 @@ class Judge:
         inputs = [gemm.draw(rng, m, k // world_size) for _ in range(world_size)]
         bias = gemm.draw(rng, 1, n)[0] if self._spec["has_bias"] else None
         check = functools.partial(gemm.Product(inputs, self.constants, bias, rng).check, 0)
-        phase = Phase("gemm-rs", [{"input": own, "bias": bias} for own in inputs], JointCheck(check))
+        phase = Phase(
+            "gemm-rs", [{"input": own, "bias": bias} for own in inputs], JointCheck(check), access=DirectAccess()
+        )
         # Inputs and weights are read, and the result is written: half a copy each.
         work = Work(m * k + n * k + m * n, even_links(world_size, 2 * m * n // world_size), 2 * m * n * k // world_size)
         return Round([phase], work)

@@ -1,4 +1,4 @@
-version: 1
+version: 2
 aliases: [amd-gemm-rs]
 summary: A matrix product overlapped with its reduce-scatter (GPU MODE's contract)
 description: |
@@ -18,6 +18,7 @@ lang: py
 multi_gpu: true
 gpus: [MI300x8]
 ranking_by: geom
+anchor: ../../submissions/torch_collectives
 
 files:
   - {name: submission.py, source: "@SUBMISSION@"}

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.judge.contract import JointCheck, Phase, Round, Tree, Work
+from harness.judge.contract import JointCheck, NamedResult, Phase, Round, Tree, Work
 from harness.report import Spec
 
 from ..moe import values
@@ -25,7 +25,7 @@ from ..parallel.placements import Output, distribute, field, split
 from ..parallel.sampling import on_rows, secret_rows
 from .choices import best_experts, first_wrong_choice
 from .layer import layer, router_logits
-from .task import Config, Weights, placements
+from .task import Config, Routed, Weights, placements
 
 PLACEMENTS = placements()
 # In SwiGLU 5, in weighting 3, and in adding the shared experts 1. A rounded logit of 3 costs its weight as much as 9.
@@ -111,7 +111,8 @@ class Judge:
         flops_each = 2 * ((cfg.experts_per_token + cfg.shared_experts) * expert_size(cfg) + self.weights.router.numel())
         check = functools.partial(self._check, x, logits, secret_rows(rng, tokens, flops_each))
         inputs = [{"x": own} for own in split(x, PLACEMENTS["x"], self._world_size)]
-        return Round([Phase("forward", inputs, JointCheck(check))], self._work(logits, tokens * flops_each))
+        phase = Phase("forward", inputs, JointCheck(check), access=NamedResult("task.Routed", Routed._fields))
+        return Round([phase], self._work(logits, tokens * flops_each))
 
     def _work(self, logits: Tensor, flops: int) -> Work:
         """The experts in use are read, a token visits each of their ranks once, and all ranks compute alike."""

@@ -1,4 +1,4 @@
-version: 1
+version: 2
 summary: A Qwen3 or DeepSeek MoE layer, router to combine, under expert and sequence parallelism
 description: |
   Run one MoE layer: route each token, apply its SwiGLU experts on their ranks, add their weighted outputs, and add the
@@ -29,6 +29,7 @@ lang: py
 multi_gpu: true
 gpus: [MI300x8]
 ranking_by: geom
+anchor: ../../submissions/torch_collectives
 
 files:
   - {name: submission.py, source: "@SUBMISSION@"}
@@ -38,6 +39,7 @@ files:
   - {name: all2all_reference.py, source: ../../reference/all2all.py}
   - {name: dispatch_combine_reference.py, source: ../../reference/dispatch-combine.py}
   - {name: dispatch_combine_task.py, source: ../dispatch-combine/task.py}
+  - {name: dispatch_layout.py, source: ../dispatch-combine/dispatch_layout.py}
 plug: transport
 
 templates:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.judge.contract import JointCheck, Phase, Round, Tree, Work, each_rank
+from harness.judge.contract import JointCheck, NamedResult, Phase, Round, Tree, Work, each_rank
 from harness.report import Spec
 
 from ..moe import values
@@ -20,7 +20,7 @@ from ..moe.fuzzing import pick
 from ..parallel.arithmetic import roundoff, sum_and_error, underflow
 from ..parallel.cases import draw_common_keys, draw_size, even_links, token_count
 from ..parallel.placements import Output, field, split
-from .task import Config, placements
+from .task import Config, Normed, placements
 
 PLACEMENTS = placements()
 # Of the sum, as an element and in its mean square; of the normed value; of its product with the weight; second order.
@@ -62,7 +62,8 @@ class Judge:
         # Each rank reads its partial and writes the result; the residual is read and written once.
         in_and_out = tokens * hidden * (cfg.dtype.itemsize + cfg.out_dtype.itemsize)
         work = Work(world_size * in_and_out // 2 + terms[-1].nbytes, even_links(world_size, in_and_out // world_size))
-        return Round([Phase("forward", inputs, JointCheck(functools.partial(self._check, terms)))], work)
+        check = JointCheck(functools.partial(self._check, terms))
+        return Round([Phase("forward", inputs, check, access=NamedResult("task.Normed", Normed._fields))], work)
 
     def _check(self, terms: list[Tensor], outputs: Sequence[Tree]) -> None:
         cfg, shape = self._cfg, tuple(terms[0].shape)

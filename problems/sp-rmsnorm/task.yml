@@ -1,4 +1,4 @@
-version: 1
+version: 2
 summary: All-reduce, residual and RMSNorm as reduce-scatter, norm and all-gather; optionally to fp8
 description: |
   Add up the ranks' partial results and the residual, apply RMSNorm, and give every rank all normed tokens. Under
@@ -24,6 +24,7 @@ lang: py
 multi_gpu: true
 gpus: [MI300x8]
 ranking_by: geom
+anchor: ../../submissions/cpu_simd
 
 files:
   - {name: submission.py, source: "@SUBMISSION@"}

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.judge.contract import JointCheck, Phase, Round, Tree, Work
+from harness.judge.contract import DirectAccess, JointCheck, Phase, Round, Tree, Work
 from harness.report import Spec
 
 from ..moe import values
@@ -106,7 +106,7 @@ class Judge:
         # The weights are read, which is half a copy. The tokens are gathered twice and scattered twice.
         links = even_links(world_size, 4 * x.nbytes // world_size)
         work = Work(parameter_count(cfg) + 2 * world_size * x.nbytes, links, tokens * flops_each // world_size)
-        return Round([Phase("forward", inputs, JointCheck(check))], work)
+        return Round([Phase("forward", inputs, JointCheck(check), access=DirectAccess())], work)
 
     def _result(self, x: Tensor, rows: Tensor) -> Output:
         dtype, given = self._cfg.dtype, x[rows].float()

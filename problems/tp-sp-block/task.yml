@@ -1,4 +1,4 @@
-version: 1
+version: 2
 summary: One Llama or Granite block under tensor and sequence parallelism
 description: |
   Run one decoder block on one sequence, with its heads and its MLP split over the ranks, and its tokens too:
@@ -25,6 +25,7 @@ lang: py
 multi_gpu: true
 gpus: [MI300x8]
 ranking_by: geom
+anchor: ../../submissions/torch_collectives
 
 files:
   - {name: submission.py, source: "@SUBMISSION@"}

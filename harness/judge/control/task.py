@@ -22,7 +22,15 @@ class Driver:
         if phase != "empty":
             return self._submission.prepare_copy(phase, inputs["nbytes"])  # type: ignore[no-any-return]
         result = torch.zeros(inputs["nbytes"], dtype=torch.uint8, device=self._device)
-        return lambda: result
+        if self._device.type == "cpu":
+            return lambda: result
+        counter = torch.zeros(1, device=self._device)
+
+        def launch_one_kernel() -> object:
+            counter.add_(1)
+            return result
+
+        return launch_one_kernel
 
     def collect(self, phase: str, result: object) -> object:
         return result if phase == "empty" else None

@@ -17,8 +17,6 @@ from harness.leaderboard.store import finals, queue, series
 from harness.leaderboard.store.schema import FIRST_RELEASE_SERIES, Board, Machine, Submission
 from harness.leaderboard.text import printable
 
-_NO_JUDGE = "this problem has no judge.py: its own reference decides what is right, and little else is checked"
-
 
 def every(session: Session) -> list[Board]:
     return list(session.scalars(select(Board).order_by(Board.id)))
@@ -156,7 +154,8 @@ def _describe(session: Session, board: Board, problem: Problem) -> None:
     board.aliases = sorted({problem.name.lower(), *problem.aliases} - {board.name})
     board.summary, board.description = printable(problem.summary), printable(problem.description)
     board.templates, board.has_reference = templates, "reference.py" in problem.files
-    board.caveats = [] if problem.has_judge else board.caveats or [_NO_JUDGE]
+    caveat = problem.layout.caveat
+    board.caveats = (board.caveats or [caveat]) if caveat else []
     session.add(board)
     session.flush()
     if is_new_version:

@@ -6,6 +6,8 @@ from harness.judge.contract import Phase, Round, Wrong, expect_tensor
 def validate(spec):
     if spec["length"] == 13:
         raise ValueError("13 is unlucky")
+    if spec["length"] == 17:
+        raise KeyError("a mistake in validate")
 
 
 def memory_needed(spec):

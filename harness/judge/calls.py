@@ -1,0 +1,62 @@
+"""What both ways of making a call share: its settings, its outcome, and the checks of that outcome."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from harness.catalog.target import Target
+from harness.errors import RunFailure
+from harness.judge.contract import JointCheck, Phase, Tree, each_rank
+from harness.ranks import blame
+from harness.ranks.budget import Budget
+from harness.ranks.group import Group
+from harness.ranks.trees import named_tensors, raw_bytes
+from harness.report import Verdict
+
+
+@dataclass(frozen=True)
+class Hold:
+    """One rank is released only after a while, to see whether the others need it."""
+
+    rank: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class CallSettings:
+    group: Group
+    target: Target
+    budget: Budget
+    # How long a kernel may wait for a peer.
+    wait_seconds: float
+    max_output_bytes: int
+    # Only a call whose time counts needs cold caches.
+    is_timed: bool = False
+    hold: Hold | None = None
+
+
+def check_outputs(phase: Phase, outputs: Sequence[Tree]) -> None:
+    def check(rank: int) -> None:
+        with blame.on_rank(rank):
+            phase.check(rank, outputs[rank])
+
+    each_rank(check, len(outputs))
+    if isinstance(phase.check, JointCheck):
+        phase.check.together(outputs)
+
+
+def expect_unchanged(given: Tree, afterwards: Tree) -> None:
+    now = dict(named_tensors(afterwards))
+    for name, tensor in named_tensors(given):
+        if name not in now or not _same_bytes(tensor, now[name]):
+            raise RunFailure(Verdict.INVALID, f"changed its input `{name}`" if name else "changed its input")
+
+
+def total_bytes(outputs: Tree) -> int:
+    return sum(tensor.nbytes for _, tensor in named_tensors(outputs))
+
+
+def _same_bytes(first: Tensor, second: Tensor) -> bool:
+    return np.array_equal(raw_bytes(first).numpy(), raw_bytes(second).numpy())

@@ -1,0 +1,214 @@
+"""Plays one step: a case in one launch, in which all entries take each round in turn."""
+
+import contextlib
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from harness.errors import RunFailure
+from harness.judge import seeds, statistics
+from harness.judge.contract import Round
+from harness.judge.control_ranks import Control
+from harness.judge.entry import Entry, blame_entry
+from harness.judge.judging import Judging, max_output_bytes
+from harness.judge.open_case import OpenCase
+from harness.judge.request import Plan
+from harness.judge.results import Failure, RecordedPhase, Sample, Step, StepResult, Timing
+from harness.report import Mode, Verdict
+
+Answer = TypeVar("Answer")
+VARIED_ROUNDS = 2
+WARM_UP_ROUNDS = 2
+EMPTY_KERNEL_ROUNDS = 3
+RECORDED_ROUNDS = 5
+_SHORTEST_WAIT_SECONDS = 10
+_WAIT_PER_WARM_ROUND = 50
+
+
+@dataclass(eq=False)
+class _Player:
+    """An entry while the step lasts."""
+
+    entry: Entry
+    life: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    case: OpenCase = field(init=False)
+    is_set_up: bool = False
+    failure: Failure | None = None
+    samples: list[Sample] = field(default_factory=list)
+    recorded: list[RecordedPhase] = field(default_factory=list)
+
+
+class StepRun:
+    """Each of `check`, `measure` and `record` plays the whole step, and returns every entry's result."""
+
+    def __init__(
+        self,
+        step: Step,
+        entries: Sequence[Entry],
+        plan: Plan,
+        judging: Judging,
+        progress: Callable[[str, float], None],
+    ) -> None:
+        self._step = step
+        self._players = [_Player(entry) for entry in entries]
+        self._plan = plan
+        self._judging = judging
+        self._progress = progress
+        self._traffic: list[list[int]] | None = None
+        self._turn = 0
+
+    def check(self) -> dict[Entry, StepResult]:
+        """Plays the case's own sizes, then others. In the last round a rank is held back."""
+        with self._case_open():
+            for index in range(1 + VARIED_ROUNDS):
+                self._progress("checking", index / (1 + VARIED_ROUNDS))
+                round_ = self._draw("test", index, vary_sizes=index > 0)
+                self._note_traffic(round_)
+                self._play(round_, holds_back=index == VARIED_ROUNDS)
+            self._burst()
+        return self._results()
+
+    def measure(self, control: Control, target_seconds: float) -> dict[Entry, StepResult]:
+        """Warms up, and then takes samples for about `target_seconds` for each entry."""
+        with self._case_open():
+            count = self._warm_up(target_seconds)
+            can_hold_back = False
+            for index in range(count):
+                if not self._playing():
+                    break
+                self._progress(f"sample {index + 1} of {count}", index / count)
+                round_ = self._draw("sample", index)
+                self._take_sample(round_, control, is_among_the_last=index >= count - EMPTY_KERNEL_ROUNDS)
+                can_hold_back = any(phase.needs is not None for phase in round_.phases)
+            if can_hold_back and self._playing():
+                self._play(self._draw("held", 0), holds_back=True)
+            self._burst()
+        return self._results()
+
+    def record(self) -> dict[Entry, StepResult]:
+        """Plays several rounds under the profiler, and keeps each entry's median one."""
+        with self._case_open():
+            self._warm_up(0)
+            self._progress("recording", 0.5)
+            self._each(lambda player: player.case.begin_recording())
+            rounds = [self._play(self._draw("recorded", index), is_timed=True) for index in range(RECORDED_ROUNDS)]
+            self._each(lambda player: _keep_the_median(player, [timings[player] for timings in rounds]))
+        return self._results()
+
+    @contextlib.contextmanager
+    def _case_open(self) -> Iterator[None]:
+        """Sets the case up for every entry and tears it down. An error that is no entry's fails them all."""
+        case, seconds = self._step.case, self._plan.case_seconds(timed=self._step.mode != Mode.TEST)
+
+        def set_up(player: _Player) -> None:
+            life = player.entry.ranks.case(case.spec, self._judge.constants, seconds, max_bytes)
+            player.case, player.is_set_up = player.life.enter_context(life), True
+
+        try:
+            spec = seeds.with_secret(case.spec, self._plan.request.secret_seed)
+            self._judge = self._judging.judge(spec, seeds.stream(self._step.seed, case.spec, "constants"))
+            max_bytes = max_output_bytes(case, self._judging)
+            self._each(set_up)
+            yield
+            self._each(lambda player: player.life.close())
+        except Exception as error:  # noqa: BLE001 - `_each` has caught the entries' own failures, so this one is ours
+            for player in self._playing():
+                _drop_out(player, fault_of_ours(error))
+
+    def _warm_up(self, target_seconds: float) -> int:
+        """Returns how many samples to take."""
+        self._progress("warming up", 0)
+        for index in range(WARM_UP_ROUNDS):
+            began = time.monotonic()
+            timings = self._play(self._draw("warm-up", index), is_timed=True)
+        round_seconds = time.monotonic() - began
+        affordable = float("inf")
+        for player, phases in timings.items():
+            own_seconds = sum(timing.call_ns + timing.outside_ns for timing in phases.values()) / 1e9
+            player.case.longest_wait = max(_SHORTEST_WAIT_SECONDS, _WAIT_PER_WARM_ROUND * own_seconds)
+            affordable = min(affordable, player.case.budget.left / own_seconds / 2)
+        return statistics.sample_count(round_seconds, target_seconds * len(timings), affordable)
+
+    def _take_sample(self, round_: Round, control: Control, is_among_the_last: bool) -> None:
+        self._note_traffic(round_)
+        timings = self._play(round_, is_timed=True)
+        beside = control.beside(round_.work)
+        staged = [phases for phases in timings.values() if not all(timing.is_sealed for timing in phases.values())]
+        empty_gap_ns = control.empty_gap_ns(round_, staged[0]) if staged and is_among_the_last else None
+        for player, phases in timings.items():
+            player.samples.append(Sample(phases, beside, round_.work.copy_bytes if round_.work else None, empty_gap_ns))
+
+    def _play(
+        self, round_: Round, is_timed: bool = False, holds_back: bool = False
+    ) -> dict[_Player, dict[str, Timing]]:
+        return self._each(lambda player: player.case.play(round_, is_timed=is_timed, holds_back=holds_back))
+
+    def _burst(self) -> None:
+        if self._step.case.burst and self._playing():
+            self._progress("burst", 1)
+            rounds = [self._draw("burst", index, vary_sizes=True) for index in range(self._step.case.burst)]
+            self._each(lambda player: player.case.play_burst(rounds))
+
+    def _draw(self, purpose: str, index: int, vary_sizes: bool = False) -> Round:
+        return self._judge.round(seeds.stream(self._step.seed, self._step.case.spec, purpose, index), vary_sizes)
+
+    def _note_traffic(self, round_: Round) -> None:
+        if self._traffic is None and round_.work:
+            self._traffic = round_.work.link_bytes.tolist()
+
+    def _playing(self) -> list[_Player]:
+        return [player for player in self._players if player.failure is None]
+
+    def _each(self, action: Callable[[_Player], Answer]) -> dict[_Player, Answer]:
+        """Entries take turns at going first. One that fails drops out, and the others go on."""
+        players, answers = self._playing(), {}
+        self._turn += 1
+        first = self._turn % max(1, len(players))
+        for player in players[first:] + players[:first]:
+            try:
+                answers[player] = action(player)
+            except RunFailure as error:
+                _drop_out(player, blame_entry(player.entry, error, self._step, self._plan))
+        return answers
+
+    def _results(self) -> dict[Entry, StepResult]:
+        return {
+            player.entry: StepResult(
+                self._step,
+                player.failure,
+                checked_rounds=player.case.checked_rounds if player.is_set_up else 0,
+                samples=() if player.failure else tuple(player.samples),
+                recorded=tuple(player.recorded),
+                peak_memory_bytes=player.case.peak_memory_bytes if player.is_set_up else None,
+                traffic_bytes=self._traffic,
+            )
+            for player in self._players
+        }
+
+
+def fault_of_ours(error: Exception) -> Failure:
+    """The failure for an error of the harness, the problem or the control."""
+    if isinstance(error, RunFailure):
+        verdict = Verdict.UNSUPPORTED if error.verdict == Verdict.UNSUPPORTED else Verdict.FAULT
+        cause, detail = error.message, error.detail
+    else:
+        verdict = Verdict.FAULT
+        cause, detail = f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
+    return Failure(verdict, f"the harness or the problem failed, not the submission: {cause}", detail=detail)
+
+
+def _drop_out(player: _Player, failure: Failure) -> None:
+    player.failure = failure
+    player.entry.ranks.stop()
+    player.life.close()
+
+
+def _keep_the_median(player: _Player, rounds: list[dict[str, Timing]]) -> None:
+    by_time = sorted(range(len(rounds)), key=lambda index: sum(timing.call_ns for timing in rounds[index].values()))
+    middle = by_time[len(rounds) // 2]
+    phases = rounds[middle]
+    events_by_rank = player.case.end_recording(dict(enumerate(phases.values(), start=middle * len(phases))))
+    for (name, timing), events in zip(phases.items(), zip(*events_by_rank, strict=True), strict=True):
+        player.recorded.append(RecordedPhase(name, timing.call_ns, events))

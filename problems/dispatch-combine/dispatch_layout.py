@@ -1,0 +1,88 @@
+"""Finds the rows in use in what `dispatch` returned. A rank does this on its tensors, and the judge on remote ones."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+FIELDS = ("rows", "scales", "starts", "counts", "origin", "outputs")
+_MAX_RANKS = 8
+
+
+class Expected(NamedTuple):
+    world_size: int
+    local_experts: int
+    top_k: int
+    max_tokens: int
+    hidden: int
+    # 0 unless the rows are fp8.
+    scales_per_row: int
+    in_dtype: torch.dtype
+    out_dtype: torch.dtype
+    tensor_type: Any
+    device: torch.device
+
+
+class Malformed(Exception):
+    """Its message is the complaint."""
+
+
+def rows_in_use(result: Any, expected: Expected) -> tuple[Tensor, dict[str, Tensor | None]]:
+    """Their places and their contents, sorted by expert and origin, which is the judge's order."""
+    _expect_shapes(result, expected)
+    rows, scales, starts, counts, origin, _ = result
+    counts, device = counts.cpu(), expected.device
+    ranges = [range(start, start + count) for start, count in zip(starts.cpu().tolist(), counts.tolist(), strict=True)]
+    for local, own in enumerate(ranges):
+        is_inside = not own or (own[0] >= 0 and own[-1] < len(rows))
+        if (
+            own.stop < own.start
+            or not is_inside
+            or len(own) > expected.world_size * expected.max_tokens * expected.top_k
+        ):
+            raise Malformed(
+                f"local expert {local} has start {own.start} and count {counts[local]}, with {len(rows)} rows"
+            )
+    places = torch.cat([torch.arange(len(own), device=device) + own.start for own in ranges])
+    if len(places.unique()) != len(places):
+        raise Malformed("two experts' rows overlap")
+    counts = counts.to(device)
+    experts = torch.arange(len(ranges), device=device).repeat_interleave(counts.long())
+    origins = origin.index_select(0, places)
+    rank, token, slot = origins.long().unbind(1)
+    order = (((experts * _MAX_RANKS + rank) * expected.max_tokens + token) * expected.top_k + slot).argsort()
+    places, is_fp8 = places[order], expected.scales_per_row > 0
+    return places, {
+        "counts": counts,
+        "origin": origins[order],
+        "rows": rows.view(torch.uint8 if is_fp8 else torch.int16).index_select(0, places),
+        "scales": scales.index_select(0, places) if is_fp8 else None,
+    }
+
+
+def _expect_shapes(result: Any, expected: Expected) -> None:
+    if not isinstance(result, tuple) or len(result) != len(FIELDS):
+        raise Malformed(f"dispatch returned {_type_name(result, expected)}, not a task.Dispatched")
+    capacity = len(result[0]) if type(result[0]) is expected.tensor_type and result[0].dim() else 0
+    shapes = {
+        "rows": ((capacity, expected.hidden), expected.in_dtype),
+        "scales": ((capacity, expected.scales_per_row), torch.float32),
+        "starts": ((expected.local_experts,), torch.int32),
+        "counts": ((expected.local_experts,), torch.int32),
+        "origin": ((capacity, 3), torch.int32),
+        "outputs": ((capacity, expected.hidden), expected.out_dtype),
+    }
+    for name, value in zip(FIELDS, result, strict=True):
+        if name == "scales" and not expected.scales_per_row:
+            continue
+        if type(value) is not expected.tensor_type:
+            raise Malformed(f"Dispatched.{name} is {_type_name(value, expected)}, not a plain tensor")
+        shape, dtype = shapes[name]
+        if (tuple(value.shape), value.dtype, value.device) != (shape, dtype, expected.device):
+            found = f"{tuple(value.shape)} {value.dtype} on {value.device}"
+            raise Malformed(f"Dispatched.{name} is {found}, expected {shape} {dtype} on {expected.device}")
+
+
+def _type_name(value: object, expected: Expected) -> str:
+    """The judge knows a value that is no tensor only by the name of its type."""
+    return "Tensor" if type(value) is expected.tensor_type else getattr(value, "type_name", type(value).__name__)

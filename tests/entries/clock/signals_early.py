@@ -1,0 +1,3 @@
+import takeover
+
+takeover.take_over(takeover.signal_early)

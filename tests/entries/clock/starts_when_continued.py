@@ -1,0 +1,3 @@
+import takeover
+
+takeover.take_over(takeover.start_early)
