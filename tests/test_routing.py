@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
-from support import assert_passed, case, command, run
+from support import assert_passed, case, invoke, run
 
 from harness.catalog.cases import CaseBook
 from harness.catalog.problems import find_problem
@@ -168,5 +168,5 @@ def test_a_trace_is_replayed_from_beside_its_shapes_file(write, tmp_path):
 
 
 def test_a_missing_trace_is_bad_input():
-    done = command("test", "reference", "--case", case(trace="absent.csv"))
+    done = invoke("test", "reference", "--case", case(trace="absent.csv"))
     assert done.returncode == 2 and "absent.csv: cannot read it" in done.stderr
