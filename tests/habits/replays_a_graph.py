@@ -2,7 +2,6 @@
 
 import ctypes
 
-import pytest
 import torch
 import triton
 import triton.language as tl
@@ -37,8 +36,13 @@ def captured():
         double[(1,)](sums)
         result = torch.cat([sums[:2], calls]).half()
     assert calls.item() == 0
-    with pytest.raises(RuntimeError, match="captur"), torch.cuda.graph(torch.cuda.CUDAGraph()):
-        calls.item()
+    refusal = ""
+    try:
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            calls.item()
+    except RuntimeError as error:
+        refusal = str(error)
+    assert "captur" in refusal
     return given, graph, result, iter(range(1, 1000))
 
 
