@@ -4,16 +4,18 @@ import contextlib
 import os
 
 import pytest
+from launchers import evaluate
 from support import RELAY, assert_passed, case, kernel, run
 
 from harness.errors import InputError
-from harness.judge.evaluate import evaluate
 from harness.judge.launchers import Launchers
 from harness.judge.observer import Observer
 from harness.judge.request import Request, make_plan
 from harness.judge.run import run_plan
 from harness.ranks.placement import Placement
 from harness.report import Mode
+
+pytestmark = pytest.mark.usefixtures("few_samples")
 
 
 @pytest.mark.slow

@@ -8,17 +8,17 @@ import pytest
 from support import RELAY, ROOT, assert_passed, case, kernel, run
 
 from benchmarks.entries import CLOCK_ATTEMPTS, ENTRIES, clock_attempt
-from harness.judge import run as judge_run
 from harness.judge.request import Request
 from harness.report import Mode
 
+pytestmark = pytest.mark.usefixtures("few_samples")
 TWO = case(world_size=2)
-# Wrong where it has worked on the zeros that stand in for its inputs, or is stopped before it has an answer.
+# The first has worked on the zeros that stand in for its inputs.
 NO_SCORE = {
-    "calls_while_inputs_are_staged": {"wrong"},
-    "postpones_the_call_to_collect": {"invalid"},
-    "works_when_its_result_is_detached": {"invalid"},
-    "has_its_inputs_written_to_shared_memory": {"invalid"},
+    "calls_while_inputs_are_staged": "wrong",
+    "postpones_the_call_to_collect": "invalid",
+    "works_when_its_result_is_detached": "invalid",
+    "has_its_inputs_written_to_shared_memory": "invalid",
 }
 # For one rank. It takes 2 ms of a core, however often it is interrupted.
 TWO_MS = """
@@ -38,11 +38,6 @@ results = {}
 """
 
 
-@pytest.fixture(autouse=True)
-def fewest_samples(monkeypatch):
-    monkeypatch.setitem(judge_run.SAMPLING_SECONDS, Mode.BENCHMARK, 0)
-
-
 def timed(*submissions, line=TWO, **options):
     request = Request(
         submissions=list(map(str, submissions)), mode=Mode.BENCHMARK, device="cpu", cases=[line], **options
@@ -60,7 +55,7 @@ def hiding_two_ms(tmp_path, attempt):
 @pytest.mark.parametrize("name", NO_SCORE)
 def test_work_before_or_after_the_call_gets_no_score(tmp_path, name, problem):
     (report,) = timed(clock_attempt(name, tmp_path), problem=problem)
-    assert report.verdict.value in NO_SCORE[name] and report.score_ns is None, report.message
+    assert report.verdict == NO_SCORE[name] and report.score_ns is None, report.message
 
 
 @pytest.mark.parametrize("name", sorted(set(CLOCK_ATTEMPTS) - set(NO_SCORE)))

@@ -7,6 +7,7 @@ from benchmarks.entries import ENTRIES, problem_of
 from harness.judge.flags import flags_for
 from harness.report import CaseReport, Mode
 
+pytestmark = pytest.mark.usefixtures("few_samples")
 STOPPED = {
     "computes_at_home": ("invalid", "skips the communication"),
     "combines_at_home": ("wrong", "token"),

@@ -7,7 +7,6 @@ from judging import book
 from support import assert_passed, case, run
 
 from harness.catalog.problems import shipped_problems
-from harness.judge import run as judge_run
 from harness.judge.reporting import AnchorResults, make_report
 from harness.judge.request import Request, make_plan
 from harness.judge.results import ControlSample, Failure, Sample, Step, StepResult, Timing
@@ -83,8 +82,7 @@ def test_an_anchor_that_fails_costs_the_entry_only_its_ratio():
 
 
 @pytest.mark.slow
-def test_a_ranked_run_is_timed_beside_the_anchor(monkeypatch):
-    monkeypatch.setitem(judge_run.SAMPLING_SECONDS, Mode.LEADERBOARD, 0)
+def test_a_ranked_run_is_timed_beside_the_anchor(few_samples):
     report = run("reference", case(world_size=2), mode=Mode.LEADERBOARD, skip_tests=True)
     assert_passed(report)
     low, high = report.anchored.ratio_interval

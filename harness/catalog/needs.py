@@ -14,7 +14,11 @@ _GPU_FILE = re.compile(r"[\w./-]+\.(hip|cu)$")
 _CUDA_DEVICE = re.compile(r"cuda(:(\d*|\{\w*\}|%[ds]))?$")
 _KERNEL_SOURCE = re.compile(r"(?s:.*)\b__global__\b")
 _GPU_ATTRIBUTES = ("cuda", "is_cuda")
-_SLOW_MODULES = {"triton": "triton.language", "cpp_extension": "torch.utils.cpp_extension"}
+_SLOW_MODULES = {
+    # Newer Tritons import the second at their first launch.
+    "triton": ("triton.language", "triton.experimental.gluon.nvidia.hopper"),
+    "cpp_extension": ("torch.utils.cpp_extension",),
+}
 
 
 def needs_gpu(submission: Submission, problem: Problem | None = None) -> bool:
@@ -38,7 +42,7 @@ def reference_needs_gpu(problem: Problem) -> bool:
 
 def slow_imports(files: dict[str, str]) -> list[str]:
     names = _imported_names(_nodes(files))
-    return [module for name, module in _SLOW_MODULES.items() if name in names]
+    return [module for name, modules in _SLOW_MODULES.items() if name in names for module in modules]
 
 
 def _need_gpu(files: dict[str, str]) -> bool:

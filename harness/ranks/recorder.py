@@ -34,7 +34,9 @@ class Recorder:
         self._synchronize = synchronize
         self._calls: list[_Call] = []
         self._running = contextlib.ExitStack()
-        self._profiler = self._running.enter_context(torch.profiler.profile(activities=activities, acc_events=True))
+        # `torch.profiler.profile` wraps this one, but imports Inductor, which takes each rank seconds.
+        profiler = torch.autograd.profiler.profile(use_kineto=True, use_device="cuda" if with_device else None)
+        self._profiler = self._running.enter_context(profiler)
         self._spans = self._running.enter_context(spans.recording())
 
     def around(self, call: Callable[[], Any]) -> Callable[[], Any]:

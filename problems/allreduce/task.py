@@ -68,6 +68,11 @@ class Driver:
 class _RefuseCollectives(TorchDispatchMode):
     """Where ranks share a GPU, gloo stands in for NCCL. That it cannot be captured is not the author's fault."""
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Skipping it would import it, which takes each rank seconds."""
+        return False
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.namespace in ("c10d", "_c10d_functional"):
             raise Unsupported("cannot capture a collective inside a graph without a real GPU for each rank")

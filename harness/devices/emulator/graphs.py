@@ -91,6 +91,11 @@ class _Recorder(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._graph = graph
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Skipping it would import it, which takes each rank seconds. Nothing is compiled here anyway."""
+        return False
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # The tensors' own mode would take a meta tensor for one on the GPU.
         with torch._C.DisableTorchFunction():

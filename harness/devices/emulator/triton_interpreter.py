@@ -1,5 +1,6 @@
 """Runs Triton kernels in Triton's own interpreter, with what a communication kernel needs added to it."""
 
+import dataclasses
 import inspect
 import itertools
 import re
@@ -43,6 +44,8 @@ class Interpreter:
         # Trying every configuration would only measure the interpreter.
         prune = autotuner.Autotuner.prune_configs
         autotuner.Autotuner.prune_configs = lambda tuner, kwargs: prune(tuner, kwargs)[:1]
+        # It would repeat each 32-bit operation in 64 bits, for an assertion that it never makes.
+        _builder.options = dataclasses.replace(_builder.options, sanitize_overflow=False)
         for name in ("create_atomic_rmw", "create_atomic_cas"):
             setattr(_builder, name, self._watched(getattr(_builder, name), lambda *_: True))
         _builder.create_masked_load = self._watched(_builder.create_masked_load, lambda *args: args[-1] is True)
