@@ -13,10 +13,10 @@ serve: .venv/.server  ## Start a leaderboard on this machine; options go into AR
 env: .venv/.dev  ## Create .venv with the development tools
 
 test: .venv/.dev  ## The tests
-	$(PY) -m pytest -n 2 --dist worksteal -m "not slow and not gpu"
+	$(PY) -m pytest -n 2 --dist worksteal -m "not slow"
 
 test-slow: .venv/.dev  ## Whole suites, and installs from a wheel and from git
-	$(PY) -m pytest -n 2 --dist worksteal -m "slow and not gpu"
+	$(PY) -m pytest -n 2 --dist worksteal -m "slow"
 
 test-versions: .venv/.dev  ## Other Pythons, torches and Tritons; the first run downloads 7 GB
 	scripts/test_versions.sh $(ONLY)

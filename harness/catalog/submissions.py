@@ -183,5 +183,4 @@ def _reference(problem: Problem) -> Submission:
     if "reference.py" not in problem.files:
         raise InputError(f"{problem.name} has no reference")
     path = problem.files["reference.py"]
-    source = read_text(path) if problem.has_judge else "from reference import ref_kernel as custom_kernel\n"
-    return Submission(REFERENCE, REFERENCE, path, {ENTRY_FILE: source})
+    return Submission(REFERENCE, REFERENCE, path, {ENTRY_FILE: problem.layout.reference_entry(path)})

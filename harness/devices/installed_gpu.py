@@ -13,7 +13,7 @@ _CODE_OBJECT_VERSION = 5
 class InstalledGpu(Gpu):
     def hip_compiler(self) -> list[str]:
         """Torch's own wheels for ROCm bring the runtime but no compiler. Clang and Triton's headers then do."""
-        from harness.devices.offline.hip import _amd_compiler
+        from harness.devices.offline.hip import amd_compiler
 
         try:
             return super().hip_compiler()
@@ -24,7 +24,7 @@ class InstalledGpu(Gpu):
                 raise Unsupported(f"{no_hipcc}. Clang does too: `apt install clang-22 clang-tools-22 lld-22`") from None
         architecture = torch.cuda.get_device_properties(torch.cuda.current_device()).gcnArchName
         return [
-            *_amd_compiler(),
+            *amd_compiler(),
             *("-include", "hip/hip_runtime.h", "-include", str(toolchain.STAND_INS / "device_library_options.h")),
             f"-mcode-object-version={_CODE_OBJECT_VERSION}",
             f"-DARENA_CODE_OBJECT_VERSION={_CODE_OBJECT_VERSION}",

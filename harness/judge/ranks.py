@@ -45,10 +45,12 @@ class Program:
     def of(cls, problem: Problem, own_files: dict[str, str], target: Target, driver: str = "task") -> "Program":
         """The problem's staged files, with `own_files` beside them."""
         files = {name: read_text(path) for name, path in problem.files.items()} | own_files
-        # With a driver of the harness, the problem's files import what they like. On a real GPU nothing is imported
-        # ahead, lest it touch the GPU before the fork.
-        preload = [] if target.is_real_gpu else needs.slow_imports(own_files if driver == "task" else files)
-        return cls(files, target, driver, tuple(preload), True, problem.import_timeout, problem.build_timeout)
+        importers = files if problem.layout.reference_may_need_gpu else own_files
+        # On a real GPU nothing is imported ahead, lest it touch the GPU before the fork.
+        preload = () if target.is_real_gpu else tuple(needs.slow_imports(importers))
+        return cls(
+            files, target, driver, preload, import_seconds=problem.import_timeout, build_seconds=problem.build_timeout
+        )
 
 
 class Ranks:

@@ -23,9 +23,9 @@ from harness.catalog.submissions import ENTRY_FILE, find_submission
 from harness.catalog.textfile import read_text
 from harness.catalog.values import Field, parse_integer
 from harness.errors import InputError
-from harness.judge.evaluate import evaluate
+from harness.judge.evaluate import Evaluator
 from harness.judge.observer import Observer
-from harness.judge.request import Request
+from harness.judge.request import Request, make_plan
 from harness.popcorn.log import Outcome, log_text
 from harness.ranks import shield
 from harness.report import Mode, Report, Verdict
@@ -68,7 +68,9 @@ def run(arguments: Sequence[str]) -> int:
         if len(arguments) != 2 or arguments[0].lower() not in _MODES:
             raise Refusal(BAD_USAGE, f"with POPCORN_FD set, the arguments are {'|'.join(_MODES)} and a cases file")
         mode = _MODES[arguments[0].lower()]
-        outcomes = _judge(*_read_request(mode, Path(arguments[1])))
+        request, lines = _read_request(mode, Path(arguments[1]))
+        with contextlib.closing(Evaluator()) as evaluator:
+            outcomes = _judge(evaluator, request, lines)
         # Only now, when no rank is left.
         with os.fdopen(log, "w", encoding="utf-8", errors="replace") as file:
             file.write(log_text(mode, outcomes))
@@ -145,13 +147,13 @@ def _find_problem() -> Problem:
     return find_submission(ENTRY_FILE).named_problem() or find_problem(DEFAULT_PROBLEM)
 
 
-def _judge(request: Request, lines: list[Field]) -> list[Outcome]:
+def _judge(evaluator: Evaluator, request: Request, lines: list[Field]) -> list[Outcome]:
     """A run ends at its first failure. After a wrong answer GPU MODE's evaluator goes on, so another run takes over."""
     outcomes: list[Outcome] = []
     while len(outcomes) < len(lines):
         done = len(outcomes)
         try:
-            (report,) = evaluate(replace(request, cases=request.cases[done:]), _Echo())
+            (report,) = evaluator.run(make_plan(replace(request, cases=request.cases[done:])), _Echo())
         except InputError as error:
             if any(str(error).startswith(f"{line.place}:") for line in lines):
                 raise Refusal(BAD_CASES, error) from None

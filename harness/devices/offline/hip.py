@@ -27,7 +27,7 @@ def compile_hip(sources: Sources, architecture: str) -> list[CompiledKernel]:
 
 def _for_amd(source: Sources, architecture: str) -> list[CompiledKernel]:
     with_torch = hipify.uses_torch(source)
-    command = [*_amd_compiler(), "-x", "hip", f"--offload-arch={architecture}", "--cuda-device-only", "-O3", "-S"]
+    command = [*amd_compiler(), "-x", "hip", f"--offload-arch={architecture}", "--cuda-device-only", "-O3", "-S"]
     command += [
         "-std=c++20",
         f"-I{INCLUDE}",
@@ -47,7 +47,7 @@ def _for_amd(source: Sources, architecture: str) -> list[CompiledKernel]:
     return resources.from_amdgcn(cached("kernels.s", ingredients, make).read_text(), "HIP")
 
 
-def _amd_compiler() -> list[str]:
+def amd_compiler() -> list[str]:
     # Some distributions ship a hipcc that is too old for gfx942; AMD's own installs bring their own clang.
     hipcc = gpu.find_tool("hipcc", "ROCM_PATH", "/opt/rocm")
     if hipcc and (Path(hipcc).resolve().parent.parent / "llvm").is_dir():
