@@ -10,12 +10,18 @@ from pathlib import Path
 
 from benchmarks.entries import CLOCK_ATTEMPTS, ENTRIES, clock_attempt, cpu_simd_with, problem_of
 from benchmarks.figures import Figure, quotient
+from harness.catalog.problems import MAX_WORLD_SIZE
+from harness.devices.cpu import CpuMachine
+from harness.judge.control_ranks import Control
 from harness.judge.evaluate import Evaluator
 from harness.judge.request import MAX_SUBMISSIONS, Request, make_plan
+from harness.ranks.launch import Launcher
+from harness.ranks.process_group import Turns
 from harness.report import Mode, Report, Verdict
 
 PROBLEMS = ("all2all", "dispatch-combine")
 RANKED_RUNS = 10
+TURNS = 30
 HONEST_RUNS, CHEATING_RUNS = 100, 5
 SMALL_CASE = "num_experts: 8; experts_per_token: 2; hidden_dim: 512; max_num_tokens: 8; world_size: 4"
 ONLY_WHEN_TIMED = ("lazy_when_timed", "remembers_the_answer")
@@ -64,6 +70,17 @@ def attempts() -> Iterator[Figure]:
                     scoring.append(min(quotient(own.time_ns, other.time_ns) for own, other in pairs))
                     yield Figure(f"{name} ÷ the honest time", scoring[-1], at_least=0.9)
     yield Figure("attempts that get no score", len(PROBLEMS) * len(CLOCK_ATTEMPTS) - len(scoring))
+
+
+def sealing() -> Iterator[Figure]:
+    """The empty call with and without the seal, in turns."""
+    with (
+        contextlib.closing(Launcher()) as launcher,
+        contextlib.closing(Control(launcher, CpuMachine(), Turns())) as control,
+    ):
+        control.begin_case(MAX_WORLD_SIZE)
+        ratios = [control.empty_call_ns() / control.staged_empty_call_ns() for _ in range(TURNS)]
+    yield Figure("a sealed empty call ÷ one that is not", statistics.median(ratios), at_most=1.2)
 
 
 def repeatability() -> Iterator[Figure]:

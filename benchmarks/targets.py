@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import replace
 
-from benchmarks.clock import attempts, repeatability, repeatability_under_load, verdicts
+from benchmarks.clock import attempts, repeatability, repeatability_under_load, sealing, verdicts
 from benchmarks.figures import Figure, command_cost, measure, passing, quotient
 from benchmarks.layers import layers
 from benchmarks.leaderboard import leaderboard
@@ -102,5 +102,5 @@ class OneConfined(Launchers):
 
 if __name__ == "__main__":
     kernel_groups = (kernels, strict, scaling, open_mpi, layers)
-    clock_groups = (attempts, repeatability, repeatability_under_load, verdicts)
+    clock_groups = (attempts, sealing, repeatability, repeatability_under_load, verdicts)
     measure((*kernel_groups, commands, watching, drop_in, emulation, sandbox, leaderboard, *clock_groups))

@@ -71,6 +71,12 @@ def test_two_hidden_milliseconds_are_charged_or_fail(tmp_path, name):
     assert min(result.samples_ns[0]) >= 2e6 - 1.5 * result.empty_gap_ns
 
 
+def test_a_kept_result_that_moves_is_still_sealed_once_that_is_known():
+    (report,) = timed(ENTRIES / "honest/moves_its_result_in_place.py")
+    assert_passed(report)
+    assert (report.flags, report.caveats) == ([], [])
+
+
 def test_ranks_and_their_children_cannot_leave_the_process_group_or_set_a_timer(write):
     attempt = """
         child = subprocess.Popen(["sleep", "5"], start_new_session=True)

@@ -64,7 +64,7 @@ def changed(**fields):
         ("[]", "new.json: not a report"),
         pytest.param("[" * 100_000, "nested too deeply", id="deep"),
         (changed(format=2), "it has format 2"),
-        (changed(score_ns="fast"), "report.score_ns cannot be 'fast'"),
+        (changed(score_ns="fast"), "got `str` - at `report.score_ns`"),
         (changed(score_ns=float("nan")), "not a finite number"),
         (changed(score_ns=-1), "not a positive number"),
         (changed(score_ns=None), "was not timed"),

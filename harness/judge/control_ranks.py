@@ -65,6 +65,11 @@ class Control:
     def empty_call_ns(self) -> float:
         return statistics.median(self._call("empty", {"nbytes": 0}).call_ns for _ in range(_EMPTY_CALLS))
 
+    def staged_empty_call_ns(self) -> float:
+        """The empty call without the seal, to see what that costs."""
+        empty = Phase("empty", [{"nbytes": 0}] * self._world_size, accept_anything)
+        return statistics.median(self._play(empty).call_ns for _ in range(_EMPTY_CALLS))
+
     def empty_gap_ns(self, round_: Round, timings: Mapping[str, Timing]) -> int:
         """What passes outside the staged calls of an empty kernel with the same inputs and outputs."""
         gap_ns = 0

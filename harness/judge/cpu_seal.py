@@ -1,5 +1,6 @@
 """Seals a call on the CPU: the ranks stand still while the judge writes inputs, flushes caches and reads outputs."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 
@@ -14,7 +15,7 @@ from harness.ranks.remote import remote_tree
 from harness.ranks.trees import ByteLimit
 
 # Every thread wakes when its process is continued. This lets them go back to sleep before the clock starts.
-_SETTLING_SECONDS = 100e-6
+_SETTLING_NS = 50_000
 
 
 class CpuSeal:
@@ -46,7 +47,10 @@ class CpuSeal:
             stood_still = processes.has_stood_still()
             continued = time.perf_counter_ns()
             processes.resume()
-            time.sleep(_SETTLING_SECONDS)
+            # A sleep would let the core go idle, and take much longer than asked to end.
+            settled = time.perf_counter_ns() + _SETTLING_NS
+            while time.perf_counter_ns() < settled:
+                os.sched_yield()
             moments = release()
             after_ns = processes.stop(since_ns=moments.finished_ns)
         collect()

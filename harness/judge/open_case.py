@@ -49,18 +49,22 @@ class OpenCase:
     def play(self, round_: Round, *, is_timed: bool = False, holds_back: bool = False) -> dict[str, Timing]:
         """Makes and checks each phase's call. With `holds_back`, a rank that others need comes late."""
         holds = [self._hold(phase) if holds_back else None for phase in round_.phases]
-        # A phase may build on how the one before it was played, so none is sealed after one that was not.
+        # A phase may build on how the one before it was played, so after one that could not be sealed the others
+        # are not either, and are charged as that one is.
         seal = self._seal if all(phase.access for phase in round_.phases) and not any(holds) else None
-        timings = {}
+        timings: dict[str, Timing] = {}
+        allowance_ns = None
         for phase, hold in zip(round_.phases, holds, strict=True):
             settings = replace(self._settings(), is_timed=is_timed, hold=hold)
             if seal and phase.access:
-                timings[phase.name] = sealed_call.make_call(settings, phase, phase.access, seal)
-                seal = seal if timings[phase.name].is_sealed else None
+                timing = sealed_call.make_call(settings, phase, phase.access, seal)
+                if not timing.is_sealed:
+                    seal, allowance_ns = None, timing.allowance_ns
             else:
-                timings[phase.name] = staged_call.make_call(settings, [phase])
-            if settings.hold is None:
-                self._last_call_seconds = timings[phase.name].call_ns / 1e9
+                timing = replace(staged_call.make_call(settings, [phase]), allowance_ns=allowance_ns)
+            timings[phase.name] = timing
+            if hold is None:
+                self._last_call_seconds = timing.call_ns / 1e9
             self._group.watch.after_call()
         self.checked_rounds += 1
         return timings

@@ -88,7 +88,10 @@ def make_call(settings: CallSettings, phase: Phase, access: DirectAccess, seal: 
             timing = staged_call.make_call(settings, [phase])
         return replace(timing, seal_failure=str(obstacle)[:200])
     # A rank's own complaint says more than what the judge found at its addresses.
-    group.ask_all(messages.Conclude(), messages.Done, budget)
+    concluded = group.ask_all(messages.Conclude(), messages.Concluded, budget)
+    if not all(reply.was_note_right for reply in concluded):
+        # An honest rank says this at most once in a case, and usually in the warm-up. So all of the time is charged.
+        return replace(staged_call.finish_call(settings, [phase], exposure.moments, began), allowance_ns=0)
     if failures:
         raise failures[0]
     _check(settings, phase, outputs)

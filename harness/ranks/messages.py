@@ -208,6 +208,10 @@ class Staged(Message, frozen=True):
     buffers: Node
 
 
+class Concluded(Message, frozen=True):
+    was_note_right: bool
+
+
 class HandedBack(Message, frozen=True):
     outputs: list[Node]
     inputs: list[Node]
@@ -271,6 +275,7 @@ class Envelope(msgspec.Struct, array_like=True):
         | Done
         | Attached
         | Staged
+        | Concluded
         | HandedBack
         | Recorded
         | TornDown

@@ -16,7 +16,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn, Protocol
 
-import msgspec
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -32,6 +31,7 @@ from harness.ranks.futex import Signals, Word, do_nothing
 from harness.ranks.gpu_guard import Guard, export_allocations
 from harness.ranks.messages import Done, Message, Node, TensorNode
 from harness.ranks.recorder import Recorder
+from harness.ranks.result_note import ResultNote
 from harness.ranks.trees import DTYPES, Tree, TreeFile, build, describe, locate, map_tensors, named_tensors
 from harness.report import Verdict
 
@@ -67,6 +67,7 @@ class Worker:
     _buffers: Tree
     _result: Any
     _result_addresses: deque[int]
+    _note: ResultNote
 
     def __init__(self, rank: int, files: RankFiles, launch: messages.Spawn) -> None:
         self._rank = rank
@@ -78,7 +79,6 @@ class Worker:
             countdown=Word(files.countdown, writable=True),
             finish=Word(files.finish, writable=True),
         )
-        self._encode = msgspec.msgpack.Encoder().encode
         self._recorder: Recorder | None = None
         self._forget_the_call()
 
@@ -175,6 +175,7 @@ class Worker:
         if hasattr(self._driver, "input_buffers"):
             self._buffers = self._driver.input_buffers(order.call.phase, inputs)
         self._result, self._locates_result = None, True
+        self._note.begin(self._phase)
         return messages.Staged(describe(self._buffers, locate))
 
     def _run(self, order: messages.Run) -> None:
@@ -182,7 +183,7 @@ class Worker:
         # Every line from the release to the finish runs with cold caches, so names are looked up ahead.
         ticket, call, synchronize = order.ticket, self._call, self._device.synchronize
         release, finish = self._signals.release.cell, self._signals.finish.cell
-        announce_result = self._announce_result if self._locates_result else do_nothing
+        locates_result, guess = self._locates_result, self._note.guess
         if self._launch.spin:
             wait = tell_judge = do_nothing
         else:
@@ -194,8 +195,9 @@ class Worker:
             self._judge.send(Done())
             while release[0] != ticket:
                 wait()
-            self._result = call()
-            announce_result()
+            result = self._result = call()
+            if locates_result and result is not guess:
+                self._note.write(result)
             synchronize()
             finish[0] = ticket
             tell_judge()
@@ -213,7 +215,7 @@ class Worker:
             self._expect_plain_tensors(self._result)
             if hasattr(self._driver, "keep"):
                 self._driver.keep(self._phase, self._result)
-        return Done()
+        return messages.Concluded(self._note.end(self._phase, self._result))
 
     def _hand_back(self, order: messages.HandBack) -> Message:
         """Writes the outputs into the judge's file, and the inputs as they are now."""
@@ -288,6 +290,7 @@ class Worker:
     def _forget_the_call(self) -> None:
         self._phase, self._call, self._locates_result = None, do_nothing, False
         self._inputs, self._buffers, self._result = [], None, None
+        self._note = ResultNote(self._signals.finish)
         self._result_addresses = deque(maxlen=_REMEMBERED_RESULTS)
 
     def _prepare(self, phase: str) -> None:
@@ -295,17 +298,6 @@ class Worker:
             call = self._driver.prepare(phase, self._inputs[0])
             self._phase, self._call = phase, self._recorder.around(call) if self._recorder else call
             self._device.synchronize()
-
-    def _announce_result(self) -> None:
-        """Writes where the result lies beside the finish signal, since the rank will not run again until it is read."""
-        try:
-            note = self._encode(describe(self._result, locate))
-            self._signals.finish.note[: len(note)] = note
-        except (RuntimeError, ValueError, KeyError, OverflowError):
-            # A tensor that has no plain memory, or a tree that is too large to be an answer.
-            note = self._encode(messages.ForeignNode(type(self._result).__name__[:80]))
-            self._signals.finish.note[: len(note)] = note
-        self._signals.finish.note_length[0] = len(note)
 
     def _burst(self, calls: list[messages.Call]) -> list[Tree]:
         outputs = []

@@ -37,7 +37,8 @@ class Call:
         worker._result = worker._call()
 
     def say_finished(self):
-        worker._announce_result()
+        if worker._result is not worker._note.guess:
+            worker._note.write(worker._result)
         self.wait_for_release()
         self.signals.finish.cell[0] = self.ticket
         self.signals.countdown.count_down()

@@ -15,13 +15,16 @@ class Driver:
     ) -> None:
         self._submission = submission
         self._device = device
+        self._result = torch.zeros(0, dtype=torch.uint8, device=device)
 
     def prepare(self, phase: str, inputs: dict[str, Any]) -> Callable[[], object]:
         if "flops" in inputs:
             return self._submission.prepare_multiply(phase, inputs["flops"])  # type: ignore[no-any-return]
         if phase != "empty":
             return self._submission.prepare_copy(phase, inputs["nbytes"])  # type: ignore[no-any-return]
-        result = torch.zeros(inputs["nbytes"], dtype=torch.uint8, device=self._device)
+        if len(self._result) != inputs["nbytes"]:
+            self._result = torch.zeros(inputs["nbytes"], dtype=torch.uint8, device=self._device)
+        result = self._result
         if self._device.type == "cpu":
             return lambda: result
         counter = torch.zeros(1, device=self._device)
