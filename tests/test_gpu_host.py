@@ -241,3 +241,18 @@ def test_with_too_few_physical_cores_every_rank_still_has_a_thread_of_its_own(tw
 )
 def test_the_shipped_kernels(gpu_host, kind, gpus, name, options):
     assert_passed(gpu_host(kind, gpus).run(name, case(world_size=2), **options))
+
+
+@pytest.mark.slow
+def test_a_collective_in_a_graph_on_a_shared_gpu_is_not_the_authors_fault(gpu_host):
+    line = "hidden_dim: 8; num_tokens: 1; launch: graph; world_size: 2"
+    report = gpu_host("cuda").run("torch_collectives", line, problem="allreduce", env={"CUDA_VISIBLE_DEVICES": "1"})
+    assert report.verdict == "unsupported" and "without a real GPU for each rank" in report.message
+
+
+@pytest.mark.slow
+def test_ranks_start_afresh_where_an_import_has_touched_the_gpu(tmp_path):
+    host = GpuHost(tmp_path / "host", "rocm", 2)
+    with (host.folder / "site-packages/sitecustomize.py").open("a") as start:
+        start.write('CHANGES["harness.ranks.launcher"] = lambda launcher: launcher.torch.cuda.init()\n')
+    assert_passed(host.run("reference"))

@@ -18,6 +18,8 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
+import torch
+
 from harness.catalog.target import Kind
 from harness.devices.base import DUMP_STACKS_SIGNAL
 from harness.ranks import processes, shield, tether, worker, wrapped
@@ -70,13 +72,17 @@ class Forker:
         _preload(order.preload, interpreted=order.target.kind == Kind.EMULATED)
         width = len(RankFiles._fields)
         launcher = os.getpid()
+        # A GPU's runtime does not survive a fork.
+        starts_afresh = bool(order.wrapper) or (order.target.is_real_gpu and _has_touched_a_gpu())
         for rank in range(order.world_size):
             group = next(iter(self._ranks), 0)
             pid = os.fork()
             if pid == 0:
                 # All ranks share the first one's process group, which one signal can stop.
                 os.setpgid(0, group)
-                self._become_rank(launcher, rank, RankFiles(*own[rank * width : (rank + 1) * width]), order)
+                self._become_rank(
+                    launcher, rank, RankFiles(*own[rank * width : (rank + 1) * width]), order, starts_afresh
+                )
             self._ranks[pid] = rank
             # The group must exist before the next fork. This is refused if the rank was quicker, and has run `exec`.
             with contextlib.suppress(PermissionError):
@@ -93,7 +99,7 @@ class Forker:
         for name, text in files.items():
             (self._scratch / "work" / name).write_text(text, encoding="utf-8")
 
-    def _become_rank(self, launcher: int, rank: int, files: RankFiles, order: Spawn) -> NoReturn:
+    def _become_rank(self, launcher: int, rank: int, files: RankFiles, order: Spawn, starts_afresh: bool) -> NoReturn:
         try:
             processes.die_with_parent(launcher)
             processes.be_killed_first()
@@ -110,8 +116,7 @@ class Forker:
             os.chdir(self._scratch / "work")
             if order.target.kind == Kind.CPU:
                 tether.stay_in_process_group()
-            # A GPU's runtime does not survive a fork.
-            if order.wrapper or (order.target.is_real_gpu and _has_touched_a_gpu()):
+            if starts_afresh:
                 wrapped.run(rank, files, order)
             worker.run(rank, files, order)
         except BaseException:  # noqa: BLE001 - a rank must never return into the launcher's loop
@@ -143,7 +148,7 @@ def _close_all_but(keep: set[int]) -> None:
 
 def _has_touched_a_gpu() -> bool:
     """Whether a library that was imported before the fork has started the GPU's runtime."""
-    return any(name.startswith(_GPU_DRIVER_FILES) for name in _open_files().values())
+    return torch.cuda.is_initialized() or any(name.startswith(_GPU_DRIVER_FILES) for name in _open_files().values())
 
 
 def _open_files() -> dict[int, str]:
