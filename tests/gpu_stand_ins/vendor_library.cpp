@@ -28,6 +28,7 @@ int hipIpcGetMemHandle(Handle*, void*);
 int hipIpcOpenMemHandle(void**, Handle, unsigned);
 int hipIpcCloseMemHandle(void*);
 int hipDeviceSynchronize();
+int hipGetLastError();
 const char* hipGetErrorString(int);
 
 int cudaDeviceGetPCIBusId(char* text, int length, int device) { return bus_id(text, length, device); }
@@ -39,6 +40,7 @@ int cudaIpcGetMemHandle(Handle* handle, void* pointer) { return hipIpcGetMemHand
 int cudaIpcOpenMemHandle(void** to, Handle handle, unsigned flags) { return hipIpcOpenMemHandle(to, handle, flags); }
 int cudaIpcCloseMemHandle(void* pointer) { return hipIpcCloseMemHandle(pointer); }
 int cudaDeviceSynchronize() { return hipDeviceSynchronize(); }
+int cudaGetLastError() { return hipGetLastError(); }
 const char* cudaGetErrorString(int error) { return hipGetErrorString(error); }
 int cuMemGetAddressRange_v2(void** start, size_t* bytes, void* in) { return hipMemGetAddressRange(start, bytes, in); }
 
