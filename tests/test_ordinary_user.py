@@ -69,6 +69,8 @@ def test_ranks_share_memory(as_user, write, options):
 def test_shipped_kernels_build_and_run_in_the_sandbox(as_user, mode, name):
     done = as_user(mode, name, "--device", "cpu", "--case", case(world_size=2), "--sandbox")
     assert done.returncode == 0, done.stdout + done.stderr
+    # The entry's calls are sealed, and so are the control's, without which nothing would be free of charge.
+    assert "no call was sealed" not in done.stdout and "at most 0.0%" not in done.stdout
 
 
 @pytest.mark.slow

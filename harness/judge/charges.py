@@ -28,9 +28,12 @@ class Allowance:
 
 def allowance_ns(timing: Timing, control: Allowance | None) -> float | None:
     """None for a call that is never charged."""
-    if timing.allowance_ns is None and timing.is_sealed and control:
-        return control.outside_ns * min(timing.threads / control.threads, _MOST_FOR_THREADS)
-    return timing.allowance_ns
+    if timing.allowance_ns is not None or not timing.is_sealed:
+        return timing.allowance_ns
+    if control is None:
+        # Nothing is free where nothing was measured.
+        return 0
+    return control.outside_ns * min(timing.threads / control.threads, _MOST_FOR_THREADS)
 
 
 def charge_ns(timing: Timing, control: Allowance | None) -> int:

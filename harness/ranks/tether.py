@@ -30,7 +30,7 @@ _CALL_OFFSET, _ARCHITECTURE_OFFSET = 0, 4
 _ALLOW, _SKIP_WITH_ERROR = 0x7FFF0000, 0x00050000
 # x86-64 offers every call a second time, from this number on.
 _FIRST_X32_CALL = 0x40000000
-_SET_SECCOMP, _FILTER_MODE = 22, 2
+_SET_SECCOMP, _FILTER_MODE, _SET_NO_NEW_PRIVILEGES = 22, 2, 38
 
 
 class _Filter(ctypes.Structure):
@@ -56,7 +56,10 @@ def stay_in_process_group() -> None:
     ):
         program += [_instruction(test, number, skip_if_false=1), answer]
     program.append(_instruction(_RETURN, _ALLOW))
-    ctypes.CDLL(None).prctl(_SET_SECCOMP, _FILTER_MODE, ctypes.byref(_Filter(len(program), b"".join(program))), 0, 0)
+    libc = ctypes.CDLL(None)
+    # Without it, only root may set a filter.
+    libc.prctl(_SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+    libc.prctl(_SET_SECCOMP, _FILTER_MODE, ctypes.byref(_Filter(len(program), b"".join(program))), 0, 0)
 
 
 def holds(pid: int) -> bool:

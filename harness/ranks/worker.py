@@ -24,7 +24,7 @@ from harness.devices import RankDevice, attach
 from harness.devices.base import DUMP_STACKS_SIGNAL
 from harness.errors import RunFailure
 from harness.kit import gpu, lifetime, waits
-from harness.ranks import messages
+from harness.ranks import group_ending, messages
 from harness.ranks.channel import Channel, RankFiles
 from harness.ranks.faults import SubmissionCode, describe_failure
 from harness.ranks.futex import Signals, Word, do_nothing
@@ -118,7 +118,7 @@ class Worker:
             os.sched_setaffinity(0, launch.cores[self._rank])
         self._device = attach(launch.target, self._rank, launch.world_size, self._fail)
         torch.set_num_threads(launch.threads)
-        self._probe = torch.zeros(1, dtype=torch.uint8, device=self._device.torch_device)
+        self._probe = torch.empty(1, dtype=torch.uint8, device=self._device.torch_device)
         # What a seal rehearses with.
         self._buffers, self._call = self._probe, self._probe.zero_
         return messages.Attached(locate(self._probe))
@@ -271,8 +271,7 @@ class Worker:
             self._forget_the_call()
             del self._driver
             lifetime.end_case()
-            if dist.is_initialized():
-                dist.destroy_process_group()
+            group_ending.destroy_process_group()
         gc.collect()
         self._device.release_memory()
         return messages.TornDown(peak_memory)
