@@ -36,7 +36,7 @@ def against_baseline_and_limit(tuned: Report, baseline: Report, speed_up: float)
 def kernels() -> Iterator[Figure]:
     request = Request(submissions=["cpu_simd", "torch_collectives"], mode=Mode.BENCHMARK, device="cpu")
     tuned, baseline = passing(request)
-    yield from against_baseline_and_limit(tuned, baseline, speed_up=8)
+    yield from against_baseline_and_limit(tuned, baseline, speed_up=15)
     share = 100 * quotient(tuned.empty_call_ns, tuned.cases[-1].time_ns)
     yield Figure("empty call, % of cpu_simd's largest case", share, at_most=5)
 
