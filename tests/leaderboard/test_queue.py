@@ -4,15 +4,15 @@ import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from arena import outcome
-from sqlalchemy import update
+from arena import HARDWARE, outcome
+from sqlalchemy import event, update
 
 from harness.leaderboard.status import status_of
-from harness.leaderboard.store import leases, moderation, rankings, submissions
+from harness.leaderboard.store import leases, machines, moderation, rankings, submissions
 from harness.leaderboard.store.database import open_database
 from harness.leaderboard.store.leases import Setback
 from harness.leaderboard.store.schema import Job, Machine, Result
-from harness.leaderboard.work import Entry, Progress
+from harness.leaderboard.work import Description, Entry, Progress
 from harness.report import Verdict
 
 
@@ -59,6 +59,20 @@ def test_a_rejudge_takes_turns_like_one_user_and_starts_with_the_best(arena):
     assert arena.on_board(moderation.rejudge) == 3
     arena.hand_in("a", name="new")
     assert [serve_one(arena) for _ in range(4)] == ["a100", "new", "a200", "a300"]
+
+
+def test_looking_for_work_takes_no_query_for_a_number_of_ranks_without_a_board(arena):
+    def queries_of(name, rank_counts):
+        queries = []
+        with arena.database.write() as session:
+            machines.register(session, name, Description(HARDWARE, {n: f"CPUx{n}" for n in rank_counts}, []))
+            machine = session.get(Machine, name)
+            event.listen(session, "do_orm_execute", queries.append)
+            assert machines.next_job(session, machine).submission_ids == [waiting]
+        return len(queries)
+
+    waiting = arena.hand_in("a")
+    assert queries_of("wide", range(1, 65)) == queries_of("narrow", [2]) > 0
 
 
 def test_each_job_goes_to_one_of_many_runners(arena):

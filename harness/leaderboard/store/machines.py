@@ -70,9 +70,11 @@ def next_job(session: Session, machine: Machine) -> Job | None:
     """Finds the first job in the queue that this machine may take."""
     if machine.set_aside_for:
         return None
-    needed = load_only(Board.problem, Board.problem_version, Board.series, Board.machine_kind)
-    boards = session.scalars(select(Board).options(needed).where(Board.hardware_key.in_(machine.hardware_keys)))
-    return queue.first_in_line(session, machine.hardware_keys, [each.id for each in boards if not fits(machine, each)])
+    needed = load_only(Board.hardware_key, Board.problem, Board.problem_version, Board.series, Board.machine_kind)
+    boards = session.scalars(select(Board).options(needed).where(Board.hardware_key.in_(machine.hardware_keys))).all()
+    # A machine has a key for every number of ranks. Each key costs an idle runner a query, and few have a board.
+    keys = sorted({board.hardware_key for board in boards})
+    return queue.first_in_line(session, keys, [board.id for board in boards if not fits(machine, board)])
 
 
 def find(session: Session, name: str) -> Machine:
