@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import ROOT, assert_passed, case, invoke, kernel, run
+from support import ROOT, assert_passed, case, command, invoke, kernel, run
 
 ONE, TWO = case(world_size=1), case(world_size=2)
 HABITS = ["polls_past_the_caches", "relaunches_a_compiled_kernel", "times_itself_with_triton"]
@@ -72,6 +72,35 @@ def test_a_fault_has_its_line_although_the_kernel_was_first_built_as_a_library(w
     write(source, "own/probes.py")
     own = Path(write(kernel(top="from probes import probe", before=launch), "own/submission.py")).parent
     assert "probes.py:4" in run(own, ONE, device="emulated").message
+
+
+LIBRARY = """
+import importlib.util
+
+assert importlib.util.find_spec("triton")
+import triton.language as tl
+from triton import jit
+
+
+@jit
+def count_up(words):
+    tl.store(words + tl.arange(0, 4), tl.arange(0, 4))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.triton
+def test_a_library_brings_triton_although_the_entry_never_names_it(write):
+    library = Path(write(LIBRARY, "library/counting.py")).parent
+    launch = """
+    from counting import count_up
+    words = torch.zeros(4, dtype=torch.int32, device="cuda")
+    count_up[(1,)](words)
+    assert words.tolist() == [0, 1, 2, 3]
+    """
+    # In a process of its own, since a warm launcher may have imported Triton for another test.
+    done = command("test", write(kernel(top=f"sys.path.insert(0, '{library}')", before=launch)), "--case", TWO)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.slow

@@ -38,9 +38,13 @@ def untested_note(library: ModuleType) -> str | None:
     return f"{library.__name__} {library.__version__} is untested (tested: {tested.oldest} to {tested.newest})"
 
 
+def is_too_old(library: ModuleType) -> bool:
+    return release_of(library) < TESTED[library.__name__].oldest
+
+
 def refuse_too_old(library: ModuleType) -> None:
     name, oldest = library.__name__, TESTED[library.__name__].oldest
-    if release_of(library) < oldest:
+    if is_too_old(library):
         raise Unsupported(f"without a GPU this needs {name} {oldest} or newer, and {library.__version__} is installed")
 
 

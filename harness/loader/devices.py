@@ -29,7 +29,7 @@ def emulate_gpu() -> None:
     if importlib.util.find_spec("triton"):
         if os.environ.get("TRITON_INTERPRET", "0") != "0":
             raise TransportError("unset TRITON_INTERPRET: the emulated GPU runs Triton's kernels itself")
-        # The emulator takes Triton over only if it has been imported.
+        # Now, so that a release which is too old is refused here, and not in the middle of a step.
         importlib.import_module("triton")
     # Not at the top, since only its users should pay for importing the emulator.
     from harness.devices.emulator.rank import EmulatedRank

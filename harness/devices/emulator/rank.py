@@ -14,6 +14,7 @@ from harness.devices import gloo, versions
 from harness.devices.base import DUMP_STACKS_SIGNAL
 from harness.devices.cpu import CpuRank
 from harness.devices.emulator import build, collective_waits, places
+from harness.devices.emulator.imports import after_import
 from harness.errors import RunFailure
 from harness.kit import gpu
 from harness.kit.gpu_runtime import Runtime
@@ -60,7 +61,8 @@ class EmulatedRank(CpuRank):
         self._reporter = _Reporter(report)
         build.runtime().emulator_start(self._reporter, self.skips_kernels, DUMP_STACKS_SIGNAL)
         gpu.use(self._gpu)
-        _check_release(torch, rank)
+        versions.refuse_too_old(torch)
+        _note_if_untested(torch, rank)
         with versions.relying_on(torch):
             # Not at the top, since these import torch's private modules.
             from harness.devices.emulator import torch_cuda
@@ -68,15 +70,11 @@ class EmulatedRank(CpuRank):
 
             gloo.fill_gaps()
             torch_cuda.install(rank, world_size)
-            # The launcher has imported these if the submission names them.
+            # The launcher has imported these if the submission names them. A library may import them at any time.
             if triton := sys.modules.get("triton"):
-                _check_release(triton, rank)
-                with versions.relying_on(triton):
-                    self._install_triton()
-            if "torch.utils.cpp_extension" in sys.modules:
-                from harness.devices.emulator import extensions
-
-                extensions.install()
+                versions.refuse_too_old(triton)
+            after_import("triton", functools.partial(self._take_over_triton, rank))
+            after_import("torch.utils.cpp_extension", _take_over_extensions)
             DeviceTensors(self.torch_device, self._gpu.runtime, torch_cuda.wait_for_current_stream).activate()
 
     def report_stalls_to(self, address: int) -> None:
@@ -92,13 +90,27 @@ class EmulatedRank(CpuRank):
     def _make_gpu(self, folder: Path) -> EmulatedGpu:
         return EmulatedGpu(folder)
 
+    def _take_over_triton(self, rank: int, triton: ModuleType) -> None:
+        # Torch imports it for its own ends, and an entry without kernels must not fail for that.
+        if versions.is_too_old(triton):
+            return
+        _note_if_untested(triton, rank)
+        with versions.relying_on(triton):
+            self._install_triton()
+
     def _install_triton(self) -> None:
         from harness.devices.emulator.triton import runner
 
         runner.install()
 
 
-def _check_release(library: ModuleType, rank: int) -> None:
-    versions.refuse_too_old(library)
+def _take_over_extensions(cpp_extension: ModuleType) -> None:
+    with versions.relying_on(torch):
+        from harness.devices.emulator import extensions
+
+        extensions.install()
+
+
+def _note_if_untested(library: ModuleType, rank: int) -> None:
     if rank == 0 and (note := versions.untested_note(library)):
         print(f"note: {note}", file=sys.stderr)
